@@ -1,0 +1,1 @@
+"""Looking after an installation: demo, doctor, status, backup."""

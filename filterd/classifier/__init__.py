@@ -1,0 +1,1 @@
+"""Tokens, fitting, calibration and the linear scorer. No files, sockets or SQL."""

@@ -1,0 +1,17 @@
+"""One typed, frozen settings object, and how it is read."""
+
+from filterd.config.addresses import Endpoint, parse_endpoint
+from filterd.config.loading import find_config, load_settings
+from filterd.config.settings import DEFAULT_PREFIX, MODEL_KINDS, ModelKind, Rule, Settings
+
+__all__ = [
+    "DEFAULT_PREFIX",
+    "MODEL_KINDS",
+    "Endpoint",
+    "ModelKind",
+    "Rule",
+    "Settings",
+    "find_config",
+    "load_settings",
+    "parse_endpoint",
+]

@@ -1,0 +1,1 @@
+"""The serving processes: start-up, workers, signals, systemd notices."""

@@ -1,0 +1,1 @@
+"""The ways out: the relay client and the Maildir writer."""

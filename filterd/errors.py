@@ -1,0 +1,41 @@
+"""Faults that a person can cure. Each message names cause and cure; each class, a sysexits code."""
+
+import os
+
+
+class FilterdError(Exception):
+    exit_code = os.EX_SOFTWARE
+
+
+class InputError(FilterdError):
+    """A file or argument holds something other than what the command needs."""
+
+    exit_code = os.EX_DATAERR
+
+
+class UnreadableError(FilterdError):
+    """A file or mailbox is missing, or may not be read."""
+
+    exit_code = os.EX_NOINPUT
+
+
+class UnavailableError(FilterdError):
+    """A socket, server or optional package that the command needs cannot be had."""
+
+    exit_code = os.EX_UNAVAILABLE
+
+
+class StoreError(FilterdError):
+    """The ledger or the model cannot be read or written."""
+
+    exit_code = os.EX_IOERR
+
+
+class TemporaryError(FilterdError):
+    """Nothing was done, and the caller should keep the message and try again."""
+
+    exit_code = os.EX_TEMPFAIL
+
+
+class ConfigError(FilterdError):
+    exit_code = os.EX_CONFIG

@@ -1,0 +1,1 @@
+"""Measuring a classifier on labelled mail, and reporting it."""

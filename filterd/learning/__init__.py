@@ -1,0 +1,1 @@
+"""From what people do with their mail to labels, and from labels to a current model."""

@@ -1,0 +1,35 @@
+"""The log: one line an event on standard error, as JSON unless a person is watching."""
+
+import contextlib
+import sys
+
+import structlog
+from structlog.typing import FilteringBoundLogger, Processor
+
+Logger = FilteringBoundLogger
+
+
+def make_logger() -> Logger:
+    processors: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
+    ]
+    if sys.stderr.isatty():
+        # repr() keeps a stranger's terminal escapes inert.
+        processors.append(structlog.dev.ConsoleRenderer(repr_native_str=True, sort_keys=False))
+    else:
+        processors.append(structlog.processors.JSONRenderer())
+    logger: Logger = structlog.wrap_logger(
+        _StandardError(), processors, wrapper_class=structlog.make_filtering_bound_logger("info")
+    ).bind()
+    return logger
+
+
+class _StandardError:
+    def info(self, line: str) -> None:
+        # A log on a full disk must not turn a delivered message into a retried one.
+        with contextlib.suppress(OSError):
+            sys.stderr.write(line + "\n")
+
+    warning = error = critical = info

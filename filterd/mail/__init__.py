@@ -1,0 +1,1 @@
+"""Reading messages and mailboxes, and editing a header block."""

@@ -1,0 +1,1 @@
+"""The doors that mail comes in by: SMTP and LMTP, milter, spamd."""

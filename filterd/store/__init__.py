@@ -1,0 +1,1 @@
+"""What filterd keeps: the ledger of labels in SQL, and the models fitted from it."""
