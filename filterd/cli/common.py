@@ -1,0 +1,71 @@
+"""What every command shares: the settings options, safe output, and the one exit for faults."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import click
+
+from filterd.config import load_settings
+from filterd.errors import FilterdError
+
+Command = Callable[..., None]
+
+user_option = click.option(
+    "-u", "--user", default="", metavar="USER", help="A login name or address. Default: the site."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def settings_options(function: Command) -> Command:
+    """Add --config, --state and -o, passed on as `config`, `state` and `overrides`."""
+    for option in (
+        click.option("-o", "overrides", multiple=True, metavar="KEY=VALUE", help="Set a setting."),
+        click.option(
+            "--state", envvar="FILTERD_STATE", metavar="DIR", help="Where ledger and model live."
+        ),
+        click.option("--config", envvar="FILTERD_CONFIG", metavar="FILE", help="A TOML config."),
+    ):
+        function = option(function)
+    return function
+
+
+def with_settings(function: Command) -> Command:
+    """Add the settings options, and pass what they give as the first argument."""
+
+    @functools.wraps(function)
+    def wrapper(
+        config: str | None, state: str | None, overrides: tuple[str, ...], **options: Any
+    ) -> None:
+        function(load_settings(config, overrides, state=state), **options)
+
+    return settings_options(wrapper)
+
+
+def safe(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot steer a terminal."""
+    return text if text.isprintable() else "".join(_spell(character) for character in text)
+
+
+def _spell(character: str) -> str:
+    return character if character.isprintable() else character.encode("unicode_escape").decode()
+
+
+def warn(problem: object) -> None:
+    click.echo(f"filterd: {safe(str(problem))}", err=True)
+
+
+def run(command: Callable[[], object]) -> NoReturn:
+    # Nothing here multiplies dense matrices, and idle BLAS threads cost start-up time and memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        command()
+    except FilterdError as error:
+        warn(error)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        warn(f"{error.filename}: {error.strerror}" if error.filename else error)
+        sys.exit(os.EX_IOERR)
+    sys.exit(os.EX_OK)

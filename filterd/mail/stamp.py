@@ -1,0 +1,54 @@
+"""Editing a header block: our headers go on top, forgeries of them go, every other byte stays."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+from filterd.config import DEFAULT_PREFIX
+
+_EMPTY_LINE = re.compile(rb"\n\r?\n")
+# RFC 5322 section 4.5 allows space before a colon, so a header may be named From.
+_MBOX_LINE = re.compile(rb"From (?![ \t]*:)[^\n]*\n")
+
+
+def is_ours(name: str, prefix: str) -> bool:
+    """Whether an incoming header of this name must be removed."""
+    return _forgery(prefix).match(name.encode("utf-8", "replace") + b":") is not None
+
+
+def header_end(raw: bytes, start: int = 0) -> int:
+    """Where the empty line after the headers begins; the end of `raw` if there is none."""
+    if raw.startswith((b"\n", b"\r\n"), start):
+        return start
+    found = _EMPTY_LINE.search(raw, start)
+    return found.start() + 1 if found else len(raw)
+
+
+def stamp(raw: bytes, headers: Sequence[tuple[str, str]], prefix: str) -> tuple[bytes, memoryview]:
+    """The stamped message in two pieces, the second a view of `raw`, so that no body is copied.
+
+    A leading mbox "From " line stays first. With no `headers`, this only removes forgeries.
+    """
+    mbox_line = _MBOX_LINE.match(raw)
+    start = mbox_line.end() if mbox_line else 0
+    newline = b"\r\n" if raw.startswith(b"\r\n", raw.find(b"\n", start) - 1) else b"\n"
+    if raw.startswith((b" ", b"\t"), start):
+        # That line will fold into the last header of ours, which must not be the verdict.
+        headers = headers[::-1]
+    head = bytearray(raw[:start])
+    for name, value in headers:
+        head += f"{name}: {value}".encode() + newline
+    view = memoryview(raw)
+    for forged in _forgery(prefix).finditer(raw, start, header_end(raw, start)):
+        head += view[start : forged.start()]
+        start = forged.end()
+    return bytes(head), view[start:]
+
+
+@functools.cache
+def _forgery(prefix: str) -> re.Pattern[bytes]:
+    if prefix.lower() == DEFAULT_PREFIX.lower():
+        name = rb"x-spam(?:-[!-9;-~]*+)?"
+    else:
+        name = re.escape(prefix.encode()) + rb"(?:checker-version|flag|score|level|status)"
+    return re.compile(rb"^" + name + rb"[ \t]*+:[^\n]*+(?:\n[ \t][^\n]*+)*+\n?", re.I | re.M)

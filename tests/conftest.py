@@ -1,0 +1,53 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from tests.support.cli import Filterd
+from tests.support.mail import write_training_mail
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip fails in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_config_of_this_machine():
+    os.environ["FILTERD_CONFIG"] = os.devnull
+    os.environ.pop("FILTERD_STATE", None)
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def filterd(state):
+    """Runs the command line on `state`."""
+    return Filterd(state)
+
+
+@pytest.fixture(scope="session")
+def trained_template(tmp_path_factory):
+    """A state that has learned 60 ham and 60 spam. Shared: copy it before changing it."""
+    home = tmp_path_factory.mktemp("trained")
+    ham, spam = write_training_mail(home)
+    Filterd(home / "state")("learn", "--ham", ham, "--spam", spam)
+    return home / "state"
+
+
+@pytest.fixture
+def trained(trained_template, state):
+    """Makes `state` a trained one."""
+    shutil.copytree(trained_template, state)
+    return state
