@@ -1,0 +1,107 @@
+"""What a mail folder is for, told from its name in any letter case and many languages."""
+
+import base64
+import enum
+import re
+import unicodedata
+from collections.abc import Sequence
+
+
+class Role(enum.StrEnum):
+    INBOX = "inbox"
+    OWN = "own"  # Archive, or a folder that the user made.
+    JUNK = "junk"
+    TRASH = "trash"
+    SENT = "sent"
+    DRAFTS = "drafts"
+    IGNORED = "ignored"
+
+    @property
+    def holds_ham(self) -> bool:
+        return self in (Role.INBOX, Role.OWN)
+
+
+_USUAL_NAMES = {
+    Role.JUNK: """Junk, Spam, Junk E-mail, Junk Mail, Bulk Mail, Spamverdacht, Unerwünscht,
+        Courrier indésirable, Indésirables, Pourriel, Pourriels, Correo no deseado, No deseado,
+        Posta indesiderata, Indesiderata, Lixo Eletrônico, Lixo Electrónico, Ongewenste e-mail,
+        Ongewenst, Skräppost, Søppelpost, Uønsket post, Uønsket mail, Uønsket e-post, Roskaposti,
+        Wiadomości-śmieci, Nevyžádaná pošta, Levélszemét, Gereksiz, Gereksiz E-posta,
+        İstenmeyen, Ανεπιθύμητα, Ανεπιθύμητη αλληλογραφία, Нежелательная почта, Спам,
+        Небажана пошта, 迷惑メール, 垃圾邮件, 垃圾郵件, 정크 메일, 스팸, 스팸함, 스팸메일함, דואר זבל,
+        البريد العشوائي, البريد الإلكتروني غير الهام, อีเมลขยะ, จดหมายขยะ, Thư rác""",
+    Role.TRASH: """Trash, Bin, Deleted, Deleted Items, Deleted Messages, Gelöscht,
+        Gelöschte Elemente, Gelöschte Objekte, Papierkorb, Éléments supprimés, Corbeille,
+        Elementos eliminados, Papelera, Posta eliminata, Cestino, Itens Excluídos,
+        Itens Eliminados, Lixeira, Lixo, Verwijderde items, Prullenbak, Borttagna objekt, Borttaget,
+        Papperskorgen, Papperskorg, Slettede elementer, Slettet post, Papirkurv, Poistetut,
+        Roskakori, Elementy usunięte, Kosz, Odstraněná pošta, Koš, Törölt elemek, Kuka,
+        Silinmiş Öğeler, Çöp Kutusu, Διαγραμμένα, Удаленные, Корзина, Видалені, Кошик,
+        削除済みアイテム, ゴミ箱, ごみ箱, 已删除邮件, 已删除, 刪除的郵件, 垃圾桶, 지운 편지함, 휴지통,
+        פריטים שנמחקו, אשפה, العناصر المحذوفة, المهملات, ถังขยะ, Thùng rác, EXPUNGED""",
+    Role.SENT: """Sent, Sent Items, Sent Messages, Sent Mail, Outbox, Gesendet, Gesendete Elemente,
+        Gesendete Objekte, Postausgang, Éléments envoyés, Envoyés, Messages envoyés,
+        Elementos enviados, Enviados, Posta inviata, Inviata, Itens Enviados, Verzonden items,
+        Verzonden, Skickat, Sendte elementer, Sendt post, Sendt, Lähetetyt, Elementy wysłane,
+        Wysłane, Odeslaná pošta, Odeslané, Elküldött elemek, Gönderilmiş Öğeler, Απεσταλμένα,
+        Отправленные, Надіслані, 送信済みアイテム, 送信済みメール, 送信済み, 已发送邮件, 已发送, 寄件備份,
+        보낸 편지함, פריטים שנשלחו, العناصر المرسلة, ส่งแล้ว, Đã gửi""",
+    Role.DRAFTS: """Drafts, Draft, Templates, Entwürfe, Brouillons, Borradores, Bozze, Rascunhos,
+        Concepten, Utkast, Kladd, Kladder, Luonnokset, Wersje robocze, Koncepty, Piszkozatok,
+        Taslaklar, Πρόχειρα, Черновики, Чернетки, 下書き, 草稿, 草稿箱, 임시 보관함, טיוטות, المسودات,
+        ร่างจดหมาย, Thư nháp""",
+}
+# Names that only wrap other folders.
+_WRAPPERS = ("inbox", "maildir")
+_GMAIL = ("gmail", "googlemail")
+
+
+def _plain(name: str) -> str:
+    """Without case, accents or punctuation, on which mail programs disagree."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold())) or name
+
+
+_ROLES = {_plain(name): role for role, names in _USUAL_NAMES.items() for name in names.split(",")}
+
+
+def role_of(name: str, junk: Sequence[str] = (), ignored: Sequence[str] = ()) -> Role:
+    """`name` is a decoded path such as "Lists/Python"; a subfolder shares its parent's role."""
+    levels = _levels(name)
+    for role, names in (Role.IGNORED, ignored), (Role.JUNK, junk):
+        if any(own and levels[: len(own)] == own for own in map(_levels, names)):
+            return role
+    if not levels:
+        return Role.INBOX
+    if levels[0] in _GMAIL:
+        # All Mail, Starred and the like are views, and hold sent mail too.
+        return _ROLES.get(levels[-1], Role.IGNORED)
+    if levels[0] in _ROLES:
+        return _ROLES[levels[0]]
+    # Archive/Spam may hold old spam, or letters about spam.
+    return Role.IGNORED if any(level in _ROLES for level in levels) else Role.OWN
+
+
+def _levels(name: str) -> list[str]:
+    levels = [_plain(level) for level in re.split(r"[./]", name) if level]
+    while levels and levels[0] in _WRAPPERS:
+        del levels[0]
+    return levels
+
+
+def decode_name(name: str) -> str:
+    """From IMAP's modified UTF-7 (RFC 3501 section 5.1.3)."""
+
+    def decode(run: re.Match[str]) -> str:
+        try:
+            return base64.b64decode(run[1] + "==", b"+,").decode("utf-16-be") or "&"
+        except ValueError:
+            return run[0]
+
+    return re.sub(r"&([A-Za-z0-9+,]*)-", decode, name)
+
+
+def encode_name(name: str) -> str:
+    def encode(run: re.Match[str]) -> str:
+        return f"&{base64.b64encode(run[0].encode('utf-16-be'), b'+,').decode().rstrip('=')}-"
+
+    return re.sub(r"[^ -~]+", encode, name.replace("&", "&-"))
