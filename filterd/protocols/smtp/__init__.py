@@ -1,0 +1,1 @@
+"""The proxy door: SMTP or LMTP in, and a next hop or Maildirs out."""
