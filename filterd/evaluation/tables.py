@@ -1,0 +1,211 @@
+"""Labelled tables as people save them: which column is the label, which the text, which rows data.
+
+Whatever could be read in two ways raises InputError, with the line and the cure.
+"""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import webencodings
+
+from filterd.errors import InputError
+from filterd.evaluation.records import Record, label_counts, split_records
+
+_LABEL_NAMES = {"label", "class", "category", "target", "type", "spam", "is_spam", "sentiment"}
+_TEXT_NAMES = {"text", "message", "body", "subject", "content", "sms", "review", "sentence"}
+_WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_TWO_WORDS = re.compile(r"[^\W\d]\S*\s+\S*[^\W\d]|[^\x00-\u024f]{4}")  # Or a script with no spaces.
+
+
+@dataclass(frozen=True, slots=True)
+class TableOptions:
+    """What the user says of a table. A column is a name in the header, or a number from 1."""
+
+    encoding: str = "utf-8"
+    label_column: str | None = None
+    text_columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    text: str
+    spam: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    rows: tuple[Row, ...]
+    heading: tuple[int, ...]  # The lines taken for a title or a header.
+
+
+def read_table(data: bytes, options: TableOptions) -> Table:
+    records, delimiter = split_records(_decode(data, options.encoding))
+    counts = label_counts(records)
+    if not counts:
+        shown = records[min(1, len(records) - 1) :][:1]
+        where = "".join(f" (line {r.line} reads {_short(delimiter.join(r.cells))})" for r in shown)
+        raise InputError(f"no row has both a text and a label: spam or ham, 1 or 0{where}")
+    fullest = max(counts, key=lambda column: (counts[column], column))
+    above, header, body = _split_heading(records, fullest)
+    if not body:
+        raise InputError("it has a header and no rows")
+    names = [cell.strip().lower() for cell in header.cells] if header else []
+    body = [r for r in body if not _is_aside(r, header, fullest)]
+    if options.label_column:
+        label = _find_column(options.label_column, names)
+    else:
+        label = _label_column(body, names, fullest)
+    chosen = [_find_column(column, names) for column in options.text_columns]
+    texts = chosen or _text_columns(body, names, label)
+    rows = tuple(
+        Row(record.line, _text(record, label, texts, delimiter), _label(record, label))
+        for record in body
+    )
+    if not any(character.isalpha() for row in rows for character in row.text):
+        raise InputError("it has no column of text beside the labels")
+    return Table(rows, tuple(record.line for record in above))
+
+
+def _decode(data: bytes, encoding: str) -> str:
+    if data.startswith(_WORKBOOKS):
+        raise InputError("it is a workbook or an archive; save the sheet as CSV")
+    if not data.strip():
+        raise InputError("it is empty; a table has one text and its label in each row")
+    try:
+        text: str = webencodings.decode(data, encoding, errors="strict")[0]
+    except LookupError:
+        raise InputError(f"{encoding!r} is no encoding; try utf-8 or windows-1252") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"line {line} is not {encoding} text; save the table as UTF-8, "
+            "or name its encoding, as in --encoding windows-1252"
+        ) from None
+    return text
+
+
+def _split_heading(
+    records: Sequence[Record], label: int
+) -> tuple[Sequence[Record], Record | None, Sequence[Record]]:
+    """The records above the data, the header among them, and the data."""
+    first = next(
+        n for n, r in enumerate(records) if len(r.cells) > 1 and r.label(label) is not None
+    )
+    # "text,spam" is a header, though it looks like a row.
+    below = {r.cell(label).isalpha() for r in records[first + 1 :] if r.label(label) is not None}
+    if records[first].cell(label).isalpha() and (
+        below == {False} or all(map(_is_column_name, records[first].cells))
+    ):
+        first += 1
+    wide = [n for n in range(first) if _is_wide(records[n])]
+    named = [n for n in wide if any(map(_is_column_name, records[n].cells))]
+    for n in named or [n for n in wide if not _is_mistyped_row(records[n], label)]:
+        return records[: n + 1], records[n], records[n + 1 :]
+    start = min(wide, default=first)
+    return records[:start], None, records[start:]
+
+
+def _is_wide(record: Record) -> bool:
+    return len(record.cells) > 1 and not record.cell(0).startswith(("# ", "sep="))
+
+
+def _is_column_name(cell: str) -> bool:
+    return cell.strip().lower() in _LABEL_NAMES | _TEXT_NAMES
+
+
+def _is_mistyped_row(record: Record, label: int) -> bool:
+    word = record.cell(label).lower()
+    return (
+        not any(character.isalpha() for character in word)
+        or bool(difflib.get_close_matches(word, ["spam", "ham"], cutoff=0.65))
+        or any(len(cell.split()) > 2 for cell in record.cells)
+    )
+
+
+def _is_aside(record: Record, header: Record | None, label: int) -> bool:
+    """A comment, or the header again where two files were joined."""
+    if header and record.cells == header.cells:
+        return True
+    return record.cell(0).startswith("# ") and record.label(label) is None
+
+
+def _find_column(wanted: str, names: Sequence[str]) -> int:
+    if (name := wanted.strip().lower()) in names:
+        return names.index(name)
+    if name.isdecimal() and int(name) > 0:
+        return int(name) - 1
+    known = f"one of {', '.join(map(_short, names))}, or " if names else ""
+    raise InputError(f"it has no column {wanted!r}; give {known}a number from 1")
+
+
+def _label_column(body: Sequence[Record], names: Sequence[str], fullest: int) -> int:
+    counts = label_counts(body)
+    # One mistyped label must be reported, and not hand the choice to another column.
+    rivals = [c for c in sorted(counts) if c >= 0 and counts[c] >= 0.9 * counts[fullest]]
+    if fullest < 0 or not rivals:
+        return fullest
+    named = [c for c in rivals if c < len(names) and names[c] in _LABEL_NAMES]
+    worded = [c for c in named or rivals if body[0].cell(c).lower() in ("spam", "ham")]
+    first, *others = worded or named or rivals
+    for record in body:
+        for other in others:
+            if record.label(other) != record.label(first):
+                raise InputError(
+                    f"columns {first + 1} and {other + 1} both look like labels, and differ at "
+                    f"line {record.line}; choose one with --label-column"
+                )
+    return first
+
+
+def _text_columns(body: Sequence[Record], names: Sequence[str], label: int) -> list[int] | None:
+    """None stands for all but the label: in two columns, any further delimiter is text."""
+    usual = Counter(len(record.cells) for record in body if len(record.cells) > 1)
+    width = len(names) or min(usual, default=2)
+    if width <= 2:
+        return None
+    others = [c for c in range(width) if c != label % width]
+    wordy = [c for c in others if any(_TWO_WORDS.search(record.cell(c)) for record in body)]
+    found = [c for c in others if names and names[c] in _TEXT_NAMES] or wordy
+    if not names and len(usual) > 1 and wordy == others:
+        return None
+    for record in body:
+        if len(record.cells) > width:
+            raise InputError(
+                f"line {record.line} has {len(record.cells)} cells where {width} are expected; "
+                "put quotes around any text that holds the delimiter"
+            )
+    if len(found) != 1 and not (names and found and names[found[0]] in _TEXT_NAMES):
+        columns = " and ".join(str(c + 1) for c in found or others)
+        raise InputError(
+            f"the text could be in columns {columns}, as at line {body[0].line}; "
+            "name each that holds it with --text-column"
+        )
+    return found
+
+
+def _text(record: Record, label: int, columns: Sequence[int] | None, delimiter: str) -> str:
+    if columns is not None:
+        return "\n".join(map(record.cell, columns)).strip()
+    cells = list(record.cells)
+    del cells[label : label + 1 or None]
+    # The reader has dropped any space after a delimiter.
+    return f"{delimiter} ".join(cells).strip()
+
+
+def _label(record: Record, column: int) -> bool:
+    label = record.label(column)
+    if label is None:
+        word = record.cell(column) if len(record.cells) > 1 else ""
+        found = f"has the label {_short(word)}" if word else "has no label"
+        raise InputError(
+            f"the row at line {record.line} {found}; write spam or ham, 1 or 0, or remove the row"
+        )
+    return label
+
+
+def _short(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:40] + "...")

@@ -1,0 +1,139 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from filterd.errors import InputError
+from filterd.evaluation.tables import TableOptions, read_table
+from tests.support.corpora import data_file
+
+ROWS = [("Lunch at noon, then review", False), ("Win a free prize", True), ("See you", False)]
+
+
+def read(table, **options):
+    data = table.encode() if isinstance(table, str) else table
+    return [(row.text, row.spam) for row in read_table(data, TableOptions(**options)).rows]
+
+
+def shaped(row, labels=("ham", "spam"), head=""):
+    return head + "".join(
+        row.format(n=n, text=text, label=labels[spam], number=int(spam)) + "\n"
+        for n, (text, spam) in enumerate(ROWS)
+    )
+
+
+SAVED = {
+    "tabs": shaped("{label}\t{text}"),
+    "semicolons, label last": shaped("{text};{number}"),
+    "quoted": shaped('"{label}","{text}"', head='"label","text"\n'),
+    "commas left unquoted": shaped("{label},{text}"),
+    "commas left unquoted, label last": shaped("{text},{number}", head="text,label\n"),
+    "spaces after commas": shaped('{label}, "{text}"'),
+    "capitals": shaped("{label}\t{text}", ("Ham", "SPAM")),
+    "formatted numbers": shaped("{text};{label}", ("0,00", "1.0E+00")),
+    "booleans": shaped("{text};{label}", ("FALSE", "TRUE")),
+    "a column named spam": shaped('"{text}",{number}', head="text,spam\n"),
+    "unknown names and padding": shaped('{label},"{text}",,,', head="v1,v2,,,\n"),
+    "a title alone": shaped("{label}\t{text}", head="My labelled messages of March\n\n"),
+    "a title with a comma": shaped('{label},"{text}"', head="Inbox, March\nlabel,text\n"),
+    "a padded title": shaped("{label};{text}", head="My messages;\n;\nKlasse;Nachricht\n"),
+    "a separator hint": shaped("{label};{text}", head="sep=;\nlabel;text\n"),
+    "empty rows": shaped("\n{label}\t{text}\n\t\n  "),
+    "comments": shaped("{label}\t{text}\n# checked", head="# made in March, by script\n"),
+    "the header repeated": shaped("label\ttext\n{label}\t{text}"),
+    "an index": shaped('{n},{label},"{text}"', head=",label,text\n"),
+    "an index and no header": shaped('{n},"{text}",{label}'),
+    "labels twice": shaped('{label},"{text}",{number}', head="label,text,label_num\n"),
+    "another flag": shaped('1,"{text}",{number}', head="seen,text,label\n"),
+    "CRLF": shaped("{label}\t{text}").replace("\n", "\r\n"),
+    "CR": shaped("{label}\t{text}").replace("\n", "\r"),
+    "BOM": shaped("{label}\t{text}").encode("utf-8-sig"),
+    "UTF-16": shaped("{label}\t{text}").encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(form):
+    assert read(SAVED[form]) == ROWS
+
+
+def test_a_quote_that_never_closes_swallows_no_row():
+    table = 'ham\t"Call me\nspam\tWin cash\nham\tIt is 12"\nham\t"Soon" he said\n'
+    texts = ['"Call me', "Win cash", 'It is 12"', '"Soon" he said']
+    assert [text for text, _ in read(table)] == texts
+
+
+def test_a_quoted_cell_may_be_a_long_message():
+    text = "Dear friend,\n\nyou won 1\n" * 20_000 + "Bye"
+    assert read(f'"{text}",1\nHello,0\n') == [(text, True), ("Hello", False)]
+
+
+def test_subject_and_body_columns_are_one_text():
+    table = "id,subject,body,from,label\n7,Hi,Lunch today,Ann Lee,ham\n8,Win,Free cash,Bo Ng,spam\n"
+    assert read(table) == [("Hi\nLunch today", False), ("Win\nFree cash", True)]
+
+
+def test_options_settle_what_is_ambiguous():
+    table = "seen,junk,de,en\n1,0,Grüß dich,Hello there\n0,1,Viel Geld,Much cash\n".encode("cp1252")
+    found = read(table, encoding="windows-1252", label_column="Junk", text_columns=("3",))
+    assert found == [("Grüß dich", False), ("Viel Geld", True)]
+
+
+@pytest.mark.parametrize(
+    ("table", "complaint"),
+    [
+        ("", "empty"),
+        ("one column\nonly\n", "no columns"),
+        ("label,text\n", "no row has both"),
+        ("text,spam\n", "no rows"),
+        ("good,Hello there\nbad,Win cash\n", "line 2 reads 'bad,Win cash'"),
+        ("label,text\nmaybe,Hi\nham,Yo\nspam,Win\n", "line 2 has the label 'maybe'"),
+        ("spma,Win\nham,Yo\nspam,Win\n", "line 1 has the label 'spma'"),
+        ("Soup was good\tn/a\nCold\t0\nFine\t1\n", "line 1 has the label 'n/a'"),
+        (",Hello\nham,Yo\nspam,Win\n", "line 1 has no label"),
+        ('ham,"Two\nlines"\n\nspam,Win\n2,Hi\n', "line 5 has the label '2'"),
+        ("ham,Yo\nstray line\nspam,Win\n", "line 2 has no label"),
+        ('ham,"Two\nlines"\nspam,"Never\nclosed\n', "line 3 opens a quote"),
+        ("1,Hello,1\n0,Win,1\n", "columns 1 and 3 both look like labels, and differ at line 2"),
+        ("ham,Ann Lee,Hi there\nspam,Bo Ng,Win cash\n", "columns 2 and 3.*--text-column"),
+        ("id,label,text\n5,ham,Hi, Ann\n6,spam,Win\n", "line 2 has 4 cells where 3"),
+        ("id,label\n5,ham\n6,spam\n", "no column of text"),
+        ("ham,Hi\nspam,£5\n".encode("cp1252"), "line 2 is not utf-8.*--encoding"),
+        (b"PK\x03\x04,1", "workbook"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_row_and_cause(table, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read(table)
+
+
+_TEXTS = st.text("abé ,;\t|\"'\n#", max_size=12).map(lambda middle: f"so {middle} on")
+
+
+@given(
+    st.lists(st.tuples(_TEXTS, st.booleans()), min_size=1, max_size=6),
+    st.sampled_from(",;\t"),
+    st.sampled_from([1, -1]),
+    st.booleans(),
+)
+def test_whatever_the_csv_module_writes_is_read_back(rows, delimiter, order, has_header):
+    file = io.StringIO()
+    cells = [("label", "text")] * has_header + [("spam" if s else "ham", t) for t, s in rows]
+    csv.writer(file, delimiter=delimiter).writerows(row[::order] for row in cells)
+    assert read(file.getvalue()) == rows
+
+
+@given(st.lists(st.sampled_from(["ham", "1", "0", "text", "a b", *',,;\t"\n\n#\0 ']), max_size=25))
+def test_any_text_is_read_or_refused(pieces):
+    try:
+        assert read("".join(pieces))
+    except InputError as error:
+        assert str(error)
+
+
+@pytest.mark.parametrize(("name", "rows", "spam"), [("sms", 5574, 747), ("yelp", 1000, 500)])
+def test_the_public_tables_lose_no_row(name, rows, spam):
+    labels = [label for _, label in read(data_file(f"{name}.tsv").read_bytes())]
+    assert (len(labels), sum(labels)) == (rows, spam)
