@@ -1,0 +1,107 @@
+"""Verdicts and margins into figures. Spam is the positive class; every rate is a fraction."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv, expit, logit
+
+_TAIL = 0.025  # Of a two-sided 95% interval.
+_Z = 1.959964
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class Confusion:
+    tp: int
+    fp: int
+    tn: int
+    fn: int
+
+    @classmethod
+    def count(cls, truths: Iterable[bool], verdicts: Iterable[bool]) -> "Confusion":
+        seen = Counter(zip(truths, verdicts, strict=True))
+        return cls(seen[True, True], seen[False, True], seen[False, False], seen[True, False])
+
+    @property
+    def ham(self) -> int:
+        return self.fp + self.tn
+
+    @property
+    def spam(self) -> int:
+        return self.tp + self.fn
+
+    @property
+    def accuracy(self) -> float:
+        return _share(self.tp + self.tn, self.ham + self.spam)
+
+    @property
+    def precision(self) -> float:
+        return _share(self.tp, self.tp + self.fp)
+
+    @property
+    def recall(self) -> float:
+        return _share(self.tp, self.spam)
+
+    @property
+    def f1(self) -> float:
+        return _share(2 * self.tp, 2 * self.tp + self.fp + self.fn)
+
+    @property
+    def ham_lost(self) -> Estimate | None:
+        return proportion(self.fp, self.ham) if self.ham else None
+
+    @property
+    def spam_missed(self) -> Estimate | None:
+        return proportion(self.fn, self.spam) if self.spam else None
+
+
+def proportion(hits: int, total: int) -> Estimate:
+    """With the Clopper-Pearson interval, which holds even at the few errors of a filter."""
+    low = betaincinv(hits, total - hits + 1, _TAIL) if hits else 0.0
+    high = betaincinv(hits + 1, total - hits, 1 - _TAIL) if hits < total else 1.0
+    return Estimate(hits / total, float(low), float(high))
+
+
+def roc_complement(ham: NDArray[np.float64], spam: NDArray[np.float64]) -> Estimate | None:
+    """1-ROCA: how often a random ham outscores a random spam, a tie counting half."""
+    if not len(ham) or not len(spam):
+        return None
+    ham_errors, spam_errors = _share_below(spam, ham), 1 - _share_below(ham, spam)
+    value = float(ham_errors.mean())
+    pairs = min(len(ham), len(spam))
+    if pairs < 2:
+        return Estimate(value, 0.0, 1.0)
+    # DeLong's variance, on the logit scale so that the interval stays between 0 and 1.
+    variance = ham_errors.var(ddof=1) / len(ham) + spam_errors.var(ddof=1) / len(spam)
+    if not variance:
+        # As when no pair is in the wrong order. That many of the pairs are independent.
+        bounds = proportion(round(value * pairs), pairs)
+        return Estimate(value, bounds.low, bounds.high)
+    reach = _Z * math.sqrt(variance) / (value * (1 - value))
+    return Estimate(value, float(expit(logit(value) - reach)), float(expit(logit(value) + reach)))
+
+
+def percent(fraction: float) -> str:
+    """Two decimals, and more where a small rate would otherwise read as none."""
+    decimals = 2 if fraction == 0 or fraction >= 0.001 else -math.floor(math.log10(fraction)) - 1
+    return f"{100 * fraction:.{decimals}f}%"
+
+
+def _share(part: int, whole: int) -> float:
+    return part / whole if whole else 0.0
+
+
+def _share_below(crowd: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    ranked = np.sort(crowd)
+    places = ranked.searchsorted(scores, "left") + ranked.searchsorted(scores, "right")
+    return places / (2 * len(crowd))

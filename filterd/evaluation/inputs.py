@@ -1,0 +1,112 @@
+"""Reading what is to be measured on: mail files, Maildirs and tables. Nothing is written."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from filterd.config import Settings
+from filterd.errors import FilterdError, InputError
+from filterd.evaluation.samples import Sample, from_mail, from_text
+from filterd.evaluation.tables import TableOptions, read_table
+from filterd.evaluation.trial import Filed
+from filterd.mail.files import read_message
+from filterd.mail.folders import Role, role_of
+from filterd.mail.mailboxes import STANDARD_INPUT, read_paths, unreadable
+from filterd.mail.maildir import Folder, MaildirTemplate, junk_keywords, list_files, list_folders
+
+
+class Reader:
+    """Gathers `notes` on what it left out. A path that cannot be read raises FilterdError."""
+
+    def __init__(self, settings: Settings, table_options: TableOptions, mbox: bool) -> None:
+        self._settings, self._table_options, self._mbox = settings, table_options, mbox
+        self._notes: list[str] = []
+        self._skipped: list[FilterdError] = []
+
+    @property
+    def notes(self) -> list[str]:
+        if not self._skipped:
+            return self._notes
+        skipped = f"Files left out: {len(self._skipped):,}. The first is {self._skipped[0]}"
+        return [*self._notes, skipped]
+
+    def labelled(
+        self, spam: Iterable[str], ham: Iterable[str], tables: Iterable[str]
+    ) -> Iterator[Sample]:
+        yield from self._mail(spam, spam=True)
+        yield from self._mail(ham, spam=False)
+        for path in tables:
+            yield from self._table(path)
+
+    def _mail(self, paths: Iterable[str], spam: bool) -> Iterator[Sample]:
+        for path in paths:
+            for mail in read_paths([path], self._mbox, self._settings.max_message_size):
+                if mail.problem is None:
+                    source = f"{mail.source}:{mail.number}" if mail.number else mail.source
+                    yield from_mail(mail.raw, spam, source)
+                elif isinstance(mail.problem, InputError) and mail.source != path:
+                    self._skipped.append(mail.problem)  # A stray file in a folder of mail.
+                else:
+                    raise mail.problem
+
+    def _table(self, path: str) -> list[Sample]:
+        try:
+            data = sys.stdin.buffer.read() if path == STANDARD_INPUT else Path(path).read_bytes()
+            table = read_table(data, self._table_options)
+        except IsADirectoryError:
+            raise InputError(f"{path} is a folder; give mail with --spam and --ham") from None
+        except OSError as error:
+            raise unreadable(error, path) from None
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        if table.heading:
+            lines = ", ".join(map(str, table.heading))
+            self._notes.append(f"{path}: taken as title or header: line {lines}.")
+        return [from_text(row.text, row.spam, f"{path}:{row.line}") for row in table.rows]
+
+    def maildirs(self, paths: Iterable[str]) -> Iterator[Sample]:
+        labels: Counter[bool | None] = Counter()
+        for filed in self.filed(paths):
+            labels[filed.label] += 1
+            if filed.label is not None:
+                yield from_mail(filed.raw, filed.label, filed.source)
+        if labels[None]:
+            self._notes.append(
+                f"Left out as unread, or marked junk, outside Junk: {labels[None]:,}."
+            )
+
+    def filed(self, paths: Iterable[str]) -> Iterator[Filed]:
+        """The mail in Junk and in ham folders."""
+        for path in paths:
+            mailboxes = MaildirTemplate(path).mailboxes(_fail)
+            folders = [(root, one) for _, root in mailboxes for one in list_folders(root, _fail)]
+            if not folders:
+                raise InputError(f"{path} holds no Maildir; give other mail with --spam and --ham")
+            for root, folder in folders:
+                try:
+                    yield from self._folder(root, folder)
+                except OSError as error:
+                    _fail(error)
+
+    def _folder(self, root: Path, folder: Folder) -> Iterator[Filed]:
+        settings = self._settings
+        junk_names = settings.spam_folder, *settings.junk_folders
+        role = role_of(folder.name, junk_names, settings.ignored_folders)
+        if role is not Role.JUNK and not role.holds_ham:
+            return
+        junk_flags = junk_keywords(folder.path)
+        for file in sorted(list_files(folder.path), key=lambda file: file.unique):
+            try:
+                raw = read_message(file.path, settings.max_message_size)
+            except FileNotFoundError:
+                continue  # Its owner has just moved it.
+            except InputError as error:
+                self._skipped.append(InputError(f"{file.path}: {error}"))
+                continue
+            has_keyword = not junk_flags.isdisjoint(file.flags)
+            yield Filed(file.path, str(root), folder.name, role, file.is_read, has_keyword, raw)
+
+
+def _fail(error: OSError) -> None:
+    raise unreadable(error) from None

@@ -1,0 +1,100 @@
+"""Fitting on each split as the service would, and scoring the messages that were left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filterd.classifier.fitting import fit
+from filterd.classifier.model import Model
+from filterd.config import ModelKind, Settings
+from filterd.evaluation.figures import Confusion, Estimate, roc_complement
+from filterd.evaluation.samples import Sample
+from filterd.evaluation.splits import Plan, Split, thinned
+from filterd.evaluation.words import Word, telling_words
+
+_DOUBTED = 10
+_CURVE_SHARES = 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2
+_CURVE_LEAST = 8  # Messages. Below this a curve shows only luck.
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    sample: Sample
+    margin: float
+    points: float
+
+    @property
+    def is_wrong(self) -> bool:
+        return (self.margin >= 0) != self.sample.example.spam
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """Each test message, scored by a model that did not learn it."""
+
+    scored: tuple[Scored, ...]
+    learned: int  # Messages that a model learned, on average over the splits.
+
+    @property
+    def confusion(self) -> Confusion:
+        return Confusion.count(
+            (one.sample.example.spam for one in self.scored),
+            (one.margin >= 0 for one in self.scored),
+        )
+
+    @property
+    def roc_complement(self) -> Estimate | None:
+        return roc_complement(self.margins(spam=False), self.margins(spam=True))
+
+    @property
+    def doubted(self) -> list[Scored]:
+        """The surest errors, once each: where the label is likeliest to be the wrong one."""
+        wrong = sorted((one for one in self.scored if one.is_wrong), key=lambda s: -abs(s.margin))
+        first_copies: dict[bytes, Scored] = {}
+        for one in wrong:
+            first_copies.setdefault(one.sample.example.key, one)
+        return list(first_copies.values())[:_DOUBTED]
+
+    def margins(self, spam: bool) -> NDArray[np.float64]:
+        return np.array([one.margin for one in self.scored if one.sample.example.spam == spam])
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    kind: ModelKind
+    scores: Scores
+    spam_words: tuple[Word, ...]
+    ham_words: tuple[Word, ...]
+
+
+def measure(plan: Plan, settings: Settings) -> Result:
+    models = [_fit(split.train, settings) for split in plan.splits]
+    spam_words, ham_words = telling_words(plan.learned, models)
+    return Result(settings.model, _score(plan.splits, models), spam_words, ham_words)
+
+
+def learning_curve(plan: Plan, settings: Settings, whole: Scores) -> list[Scores]:
+    """The same test with ever more of the training mail, up to `whole`."""
+    curve = []
+    for share in _CURVE_SHARES:
+        if share * whole.learned >= _CURVE_LEAST:
+            splits = [Split(thinned(split.train, share), split.test) for split in plan.splits]
+            curve.append(_score(splits, [_fit(split.train, settings) for split in splits]))
+    return [*curve, whole]
+
+
+def _fit(samples: Sequence[Sample], settings: Settings) -> Model:
+    # The ledger holds a message once however often it is learned. A table's rows all count.
+    mail = {(s.example.key, s.example.spam): s.example for s in samples if not s.is_row}
+    return fit([*mail.values(), *(s.example for s in samples if s.is_row)], settings)
+
+
+def _score(splits: Sequence[Split], models: Sequence[Model]) -> Scores:
+    scored = []
+    for split, model in zip(splits, models, strict=True):
+        for sample in split.test:
+            margin = model.margin(sample.example.tokens)
+            scored.append(Scored(sample, margin, model.points(margin)))
+    return Scores(tuple(scored), round(sum(m.ham + m.spam for m in models) / len(models)))

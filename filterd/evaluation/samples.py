@@ -1,0 +1,51 @@
+"""Labelled messages as an evaluation holds them, whether from mail, a table or the ledger."""
+
+from dataclasses import dataclass
+
+import xxhash
+
+from filterd.classifier.model import Example
+from filterd.classifier.tokens import tokenize
+from filterd.mail.key import message_key
+from filterd.mail.message import Message, parse, plain_message
+
+# Enough to name a message's words afterwards, without holding every attachment in memory.
+_KEPT_BYTES = 64 * 1024
+_EXCERPT = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    example: Example
+    source: str
+    excerpt: str = ""
+    content: bytes | str | None = None  # Mail, a table's text, or nothing: the ledger has hashes.
+
+    @property
+    def is_row(self) -> bool:
+        return isinstance(self.content, str)
+
+    def message(self) -> Message | None:
+        if isinstance(self.content, str):
+            return plain_message(self.content)
+        return None if self.content is None else parse(self.content)
+
+
+def from_mail(raw: bytes, spam: bool, source: str) -> Sample:
+    message = parse(raw)
+    example = Example(tokenize(message), spam, message_key(raw))
+    return Sample(example, source, excerpt(message.header("subject")), raw[:_KEPT_BYTES])
+
+
+def from_text(text: str, spam: bool, source: str) -> Sample:
+    key = xxhash.xxh3_128_digest(" ".join(text.casefold().split()).encode("utf-8", "replace"))
+    return Sample(Example(tokenize(plain_message(text)), spam, key), source, excerpt(text), text)
+
+
+def from_ledger(example: Example) -> Sample:
+    return Sample(example, example.key.hex())
+
+
+def excerpt(text: str) -> str:
+    line = " ".join(text[: 4 * _EXCERPT].split())
+    return line if len(line) <= _EXCERPT else line[: _EXCERPT - 3] + "..."

@@ -1,0 +1,141 @@
+"""What an evaluation found, as the JSON, the terminal and the HTML page all tell it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from filterd.evaluation.figures import Confusion, Estimate, percent
+from filterd.evaluation.measuring import Result
+from filterd.evaluation.splits import Plan
+from filterd.evaluation.trial import Comparison
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """One row of the table of figures: a value and its interval for each filter compared."""
+
+    name: str
+    cells: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    headline: str
+    notes: tuple[str, ...]
+    confusions: dict[str, Confusion]  # By the name of the filter or the kind of model.
+    figures: tuple[Figure, ...]
+    json: Json
+
+
+def label(spam: bool) -> str:
+    return "spam" if spam else "ham"
+
+
+def of_results(results: Sequence[Result], plan: Plan, notes: Sequence[str]) -> Summary:
+    notes = [*notes]
+    if plan.leaked:
+        notes.append(
+            f"Test messages that are in the training set too: {plan.leaked:,}. "
+            "They make these figures look better than they are."
+        )
+    confusions: dict[str, Confusion] = {result.kind: result.scores.confusion for result in results}
+    first = confusions[results[0].kind]
+    roc = Figure("(1-ROCA)%", tuple(_cell(result.scores.roc_complement) for result in results))
+    models = [_result_json(result) for result in results]
+    return Summary(
+        headline=f"Tested on {first.ham:,} ham and {first.spam:,} spam, by {plan.method}.",
+        notes=tuple(notes),
+        confusions=confusions,
+        figures=(*_figures(list(confusions.values())), roc),
+        json={**models[0], "method": plan.method, "notes": notes, "models": models},
+    )
+
+
+def of_trial(trial: Comparison, notes: Sequence[str]) -> Summary:
+    notes = [*notes]
+    if trial.agreed:
+        notes.append(f"Left out because both agree and nobody has looked: {trial.agreed:,}.")
+    if trial.unstamped:
+        notes.append(f"Left out because filterd gave no verdict on arrival: {trial.unstamped:,}.")
+    if not trial.marked:
+        notes.append("No message bears another filter's mark, so it seems to have passed them all.")
+    confusions = {"filterd": trial.filterd, "present filter": trial.present}
+    details = {
+        "filterd": _confusion_json(trial.filterd) | {"errors": _all(trial.filterd_errors)},
+        "present": _confusion_json(trial.present) | {"errors": _all(trial.present_errors)},
+        "disputed": _all(trial.disputed),
+        "agreed": trial.agreed,
+        "unstamped": trial.unstamped,
+    }
+    return Summary(
+        headline=f"On trial: verdicts on arrival, against the {trial.filterd.ham:,} ham and "
+        f"{trial.filterd.spam:,} spam that people have read or moved.",
+        notes=tuple(notes),
+        confusions=confusions,
+        figures=_figures(list(confusions.values())),
+        json=_confusion_json(trial.filterd) | {"method": "trial", "notes": notes, "trial": details},
+    )
+
+
+def _figures(confusions: Sequence[Confusion]) -> tuple[Figure, ...]:
+    return (
+        Figure("Accuracy", tuple((percent(c.accuracy), "") for c in confusions)),
+        Figure("Precision", tuple((percent(c.precision), "") for c in confusions)),
+        Figure("Recall", tuple((percent(c.recall), "") for c in confusions)),
+        Figure("F1", tuple((percent(c.f1), "") for c in confusions)),
+        Figure("Ham lost", tuple(_cell(c.ham_lost) for c in confusions)),
+        Figure("Spam missed", tuple(_cell(c.spam_missed) for c in confusions)),
+    )
+
+
+def _cell(estimate: Estimate | None) -> tuple[str, str]:
+    if estimate is None:
+        return "n/a", ""
+    return percent(estimate.value), f"{percent(estimate.low)[:-1]}-{percent(estimate.high)[:-1]}"
+
+
+def _confusion_json(confusion: Confusion) -> Json:
+    return {
+        "accuracy": confusion.accuracy,
+        "precision": confusion.precision,
+        "recall": confusion.recall,
+        "f1": confusion.f1,
+        "confusion": asdict(confusion),
+        "ham": confusion.ham,
+        "spam": confusion.spam,
+        **_estimate_json("ham_lost", confusion.ham_lost),
+        **_estimate_json("spam_missed", confusion.spam_missed),
+    }
+
+
+def _result_json(result: Result) -> Json:
+    doubted = [
+        {
+            "source": one.sample.source,
+            "label": label(one.sample.example.spam),
+            "score": one.points,
+            "margin": one.margin,
+            "excerpt": one.sample.excerpt,
+        }
+        for one in result.scores.doubted
+    ]
+    return {
+        "model": result.kind,
+        **_confusion_json(result.scores.confusion),
+        **_estimate_json("one_minus_roca", result.scores.roc_complement),
+        "top_words": {"spam": _all(result.spam_words), "ham": _all(result.ham_words)},
+        "likely_mislabelled": doubted,
+    }
+
+
+def _estimate_json(name: str, estimate: Estimate | None) -> Json:
+    return {
+        name: estimate.value if estimate else None,
+        f"{name}_interval": [estimate.low, estimate.high] if estimate else None,
+    }
+
+
+def _all(values: Sequence[Any]) -> list[Json]:
+    return [asdict(value) for value in values]

@@ -1,0 +1,108 @@
+"""Trial mode: filterd's stamps beside the present filter's marks, judged by what people did.
+
+A message that lies unread where the present filter put it proves nothing: nobody has looked.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from filterd.evaluation.figures import Confusion
+from filterd.evaluation.samples import excerpt
+from filterd.mail.folders import Role
+from filterd.mail.marks import read_marks
+from filterd.mail.message import parse
+from filterd.mail.stamp import header_end
+
+
+@dataclass(frozen=True, slots=True)
+class Filed:
+    """A message in a Junk or ham folder."""
+
+    source: str
+    mailbox: str
+    folder: str
+    role: Role
+    is_read: bool
+    has_junk_keyword: bool
+    raw: bytes
+
+    @property
+    def label(self) -> bool | None:
+        """Whether its folder makes it spam; None if its folder says nothing yet."""
+        if self.role is Role.JUNK:
+            return True
+        return False if self.is_read and not self.has_junk_keyword else None
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One message that filterd stamped. Each verdict is True for spam."""
+
+    source: str
+    folder: str
+    sender: str
+    subject: str
+    filterd: bool
+    present: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    filterd: Confusion
+    present: Confusion
+    filterd_errors: tuple[Case, ...]
+    present_errors: tuple[Case, ...]
+    disputed: tuple[Case, ...]  # The filters disagree, and nobody has looked.
+    agreed: int  # They agree, and nobody has looked.
+    unstamped: int
+    marked: int  # Stamped messages on which the present filter left any mark.
+
+
+def compare(mail: Iterable[Filed], prefix: str) -> Comparison | None:
+    """None if filterd has stamped none of this mail."""
+    cases = []
+    junk_is_filed = set()  # Mailboxes in which the present filter's spam goes to Junk.
+    unstamped = marked = 0
+    for filed in mail:
+        message = parse(filed.raw[: header_end(filed.raw)])
+        marks = read_marks(message, prefix)
+        if marks.other and filed.role is Role.JUNK:
+            junk_is_filed.add(filed.mailbox)
+        if marks.ours is None:
+            unstamped += 1
+            continue
+        marked += marks.other is not None
+        subject = excerpt(message.header("subject"))
+        # Some filters leave no mark on ham.
+        present = bool(marks.other)
+        case = Case(filed.source, filed.folder, message.sender, subject, marks.ours, present)
+        cases.append((case, replace(filed, raw=b"")))
+    if not cases:
+        return None
+    outcomes = [(c, _what_people_did(c, f, f.mailbox in junk_is_filed)) for c, f in cases]
+    return _tally(outcomes, unstamped, marked)
+
+
+def _what_people_did(case: Case, filed: Filed, junk_is_filed: bool) -> bool | None:
+    if filed.role is Role.JUNK:
+        return True if filed.is_read or not case.present else None
+    was_rescued = case.present and junk_is_filed and not filed.has_junk_keyword
+    return False if was_rescued else filed.label
+
+
+def _tally(outcomes: Sequence[tuple[Case, bool | None]], unstamped: int, marked: int) -> Comparison:
+    decided = [(case, spam) for case, spam in outcomes if spam is not None]
+    truths = [spam for _, spam in decided]
+    unseen = [case for case, spam in outcomes if spam is None]
+    # First what the present filter junked: good mail may be lying there.
+    disputed = sorted((c for c in unseen if c.filterd != c.present), key=lambda c: c.filterd)
+    return Comparison(
+        filterd=Confusion.count(truths, (case.filterd for case, _ in decided)),
+        present=Confusion.count(truths, (case.present for case, _ in decided)),
+        filterd_errors=tuple(case for case, spam in decided if case.filterd != spam),
+        present_errors=tuple(case for case, spam in decided if case.present != spam),
+        disputed=tuple(disputed),
+        agreed=len(unseen) - len(disputed),
+        unstamped=unstamped,
+        marked=marked,
+    )

@@ -1,0 +1,62 @@
+"""The words that tell most for each class: those with a great weight that also occur often."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filterd.classifier.hashing import Group
+from filterd.classifier.model import Model
+from filterd.classifier.tokens import Tokens, token_names
+from filterd.evaluation.samples import Sample
+
+_SHOWN = 10
+_LOOKED_UP = 200  # A word may stand beyond the part of each message that is kept.
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    word: str
+    weight: float
+    in_spam: int  # Distinct messages that hold it.
+    in_ham: int
+
+
+def telling_words(
+    learned: Sequence[Sample], models: Sequence[Model]
+) -> tuple[tuple[Word, ...], tuple[Word, ...]]:
+    """For spam, and for ham. Weights are averaged over `models`."""
+    samples = list({s.example.key: s for s in learned if s.content is not None}.values())
+    words = [s.example.tokens.hashes[s.example.tokens.groups == Group.WORD] for s in samples]
+    if not any(map(len, words)):
+        return (), ()
+    occurrences = np.concatenate(words)
+    holders = np.repeat(np.arange(len(samples), dtype=np.int32), [len(held) for held in words])
+    is_spam = np.array([sample.example.spam for sample in samples])
+    hashes, counts = np.unique(occurrences, return_counts=True)
+    weights = np.mean([_weights(model, hashes) for model in models], axis=0)
+
+    def named(strength: NDArray[np.float64]) -> Iterator[Word]:
+        for place in np.argsort(-strength, kind="stable")[:_LOOKED_UP]:
+            if strength[place] <= 0:
+                return
+            holding = holders[occurrences == hashes[place]]
+            message = min((samples[n] for n in holding), key=_size).message()
+            if message and (name := token_names(message).get(int(hashes[place]))):
+                spam = int(is_spam[holding].sum())
+                yield Word(name, float(weights[place]), spam, len(holding) - spam)
+
+    strength = weights * np.log1p(counts)
+    return tuple(islice(named(strength), _SHOWN)), tuple(islice(named(-strength), _SHOWN))
+
+
+def _weights(model: Model, hashes: NDArray[np.uint32]) -> NDArray[np.float64]:
+    tokens = Tokens(hashes, np.ones(len(hashes), np.uint8))
+    values = model.values(tokens)
+    return model.contributions(tokens) / np.where(values == 0, 1, values)
+
+
+def _size(sample: Sample) -> int:
+    return len(sample.content or "")
