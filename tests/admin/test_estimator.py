@@ -1,0 +1,62 @@
+import joblib
+import pytest
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import cross_val_score
+
+from filterd.admin.estimator import SpamFilter
+from filterd.config import Settings
+from tests.support import mail
+
+BLOCK = '[{sender = "blocked.example", action = "block"}]'
+
+
+@pytest.mark.parametrize("user", [(), ("-u", "alice")], ids=["site", "user"])
+def test_an_export_agrees_with_check(filterd, trained, tmp_path, user):
+    filterd("learn", *user, "--spam", mail.write_folder(tmp_path / "news", [mail.newsletter(0)]))
+    messages = [
+        mail.ham(1),
+        mail.spam(1).replace(b"\n", b"\r\n"),
+        mail.newsletter(0),  # Spam through the overlay.
+        mail.compose("ann@example.org", "Grüße", mail.GTUBE, "1"),
+        mail.compose("ann@blocked.example", "lunch", mail.HAM_WORDS, "2"),
+        mail.ham(2) + b"caf\xe9\n",
+    ]
+    options = *user, "-o", f"rules={BLOCK}"
+    checked = filterd.json("check", *options, mail.write_folder(tmp_path / "new", messages))
+    filterd("export", *options, tmp_path / "model.joblib")
+    model = joblib.load(tmp_path / "model.joblib")
+
+    assert any(model.overlays_)
+    for given in messages, [raw.decode(errors="surrogateescape") for raw in messages]:
+        verdicts = [line["verdict"] == "spam" for line in checked]
+        assert model.predict(given).tolist() == verdicts == [0, 1, 1, 1, 1, 0]
+        assert model.decision_function(given) == pytest.approx([c["margin"] for c in checked])
+        spam = [line["probability"] for line in checked]
+        assert model.predict_proba(given)[:, 1] == pytest.approx(spam, abs=1e-4)
+
+
+def test_an_export_holds_no_password(trained, tmp_path):
+    settings = Settings(state=str(trained), database="postgresql://filterd:hunter2@db/filterd")
+    joblib.dump(SpamFilter.from_state(settings), tmp_path / "model")
+    assert b"hunter2" not in (tmp_path / "model").read_bytes()
+
+
+def test_it_is_a_scikit_learn_classifier(trained):
+    exported = SpamFilter.from_state(Settings(state=str(trained)))
+    messages = [write(n) for write in (mail.ham, mail.spam) for n in range(20)]
+    labels = [0] * 20 + [1] * 20
+    assert is_classifier(exported)
+    assert exported.score(messages, labels) == 1
+    assert cross_val_score(exported, messages, labels, cv=2, scoring="roc_auc").min() > 0.95
+    with pytest.raises(NotFittedError):
+        clone(exported).predict(messages)
+    with pytest.raises(ValueError, match="list of messages"):
+        exported.predict(messages[0])
+    with pytest.raises(ValueError, match="y must hold both"):
+        SpamFilter().fit(messages[:2], ["ham", "spam"])
+
+
+def test_an_untrained_state_exports_nothing(filterd, tmp_path):
+    assert "filterd learn" in filterd("export", tmp_path / "model", exits=65).err
+    assert not (tmp_path / "model").exists()
