@@ -1,0 +1,76 @@
+"""`filterd demo`: filterd at work on example mail, in a few seconds."""
+
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from filterd.cli.common import safe, settings_options
+
+if TYPE_CHECKING:
+    from filterd.admin.demo import Delivery
+
+# Any other setting could point the demo at a real database, mailbox or server.
+_MODEL_SETTINGS = "model", "ham_loss", "body_only", "stop_words", "smoothing", "class_prior"
+
+
+@click.command("demo", short_help="See it filter example mail.")
+@settings_options
+def command(config: str | None, state: str | None, overrides: tuple[str, ...]) -> None:
+    """Learn example mail, start the daemon, send it unseen mail by SMTP, and show where that went.
+
+    It works in a temporary folder, and ignores your config and state. -o may set the model.
+    """
+    from filterd.admin.demo import DemoError, temporary_site
+
+    for override in overrides:
+        if override.partition("=")[0].strip() not in _MODEL_SETTINGS:
+            raise click.UsageError(f"the demo takes only these: {', '.join(_MODEL_SETTINGS)}")
+    for number in signal.SIGTERM, signal.SIGHUP:  # Leave through the clean-up below.
+        signal.signal(number, lambda caught, _: sys.exit(128 + caught))
+
+    with temporary_site(overrides) as site:
+        _step("1. Learning the example mail (model-written) into a temporary state")
+        ham, spam = site.learn()
+        click.echo(f"   {ham} ham and {spam} spam")
+        _step("\n2. Starting the daemon")
+        with site.serving() as port:
+            click.echo(f"   smtp://127.0.0.1:{port}, delivering into a Maildir")
+            _step("\n3. Sending it mail that it has not seen")
+            deliveries = list(site.send_unseen_mail(port))
+    click.echo(f"   {'folder':<6}  score  {'from':<29} subject")
+    for delivery in deliveries:
+        click.echo(_line(delivery))
+    _step("\n4. The headers that it added")
+    for delivery in deliveries[:2]:
+        _show_headers(delivery)
+    if wrong := sum(delivery.folder != delivery.expected_folder for delivery in deliveries):
+        raise DemoError(f"{wrong} of {len(deliveries)} messages went to the wrong folder")
+    click.echo(
+        f"All {len(deliveries)} went to the right folder. The daemon and its files are gone.\n"
+        "To measure it on your own mail, changing nothing: filterd evaluate --maildir ~/Maildir"
+    )
+
+
+def _step(text: str) -> None:
+    click.secho(text, bold=True)
+
+
+def _line(delivery: "Delivery") -> str:
+    message = delivery.message
+    folder = click.style(f"{delivery.folder:<6}", "red" if delivery.folder == "Junk" else "green")
+    score, subject = message.header("x-spam-score"), safe(message.header("subject"))
+    line = f"   {folder}  {score:>5}  {message.sender:<29} {subject}"
+    if delivery.folder != delivery.expected_folder:
+        line += click.style(f"  (belongs in {delivery.expected_folder})", bold=True)
+    return line
+
+
+def _show_headers(delivery: "Delivery") -> None:
+    message = delivery.message
+    click.secho(f"   Subject: {safe(message.header('subject'))}", dim=True)
+    for name in message.fields:
+        if name.startswith("x-spam-"):
+            click.echo(f"   {name.title()}: {message.header(name)}".rstrip())
+    click.echo()

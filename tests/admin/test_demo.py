@@ -1,0 +1,68 @@
+import os
+import re
+import socket
+import subprocess
+
+import pytest
+
+from filterd.admin.demo import EXAMPLE_MAIL
+from filterd.mail.key import message_key
+from filterd.mail.mailboxes import read_paths
+from filterd.mail.message import parse
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    return tmp_path / "scratch"
+
+
+def assert_cleaned_up(output, scratch):
+    assert not list(scratch.iterdir())
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", int(re.search(r"127\.0\.0\.1:(\d+)", output)[1])))
+
+
+def test_the_demo_files_mail_and_leaves_nothing(filterd, state, scratch, tmp_path):
+    (tmp_path / "site.toml").write_text("not even TOML")
+    env = os.environ | {"TMPDIR": str(scratch), "FILTERD_CONFIG": str(tmp_path / "site.toml")}
+    out = filterd("demo", env=env).out
+    assert "40 ham and 40 spam" in out
+    assert re.findall(r"(?m)^ +(INBOX|Junk) ", out) == ["INBOX", "Junk"] * 3
+    assert "X-Spam-Flag: YES" in out
+    assert "X-Spam-Status: No, score=" in out
+    assert not state.exists()
+    assert_cleaned_up(out, scratch)
+
+
+def test_the_demo_fails_when_mail_lands_in_the_wrong_folder(filterd, scratch):
+    # Smoothing drowns every word, so the prior calls all mail ham.
+    blind = "-o", "model=multinomial", "-o", "smoothing=1e9", "-o", "class_prior=0.01"
+    done = filterd("demo", *blind, env=os.environ | {"TMPDIR": str(scratch)}, exits=70)
+    assert "3 of 6 messages went to the wrong folder" in done.err
+    assert done.out.count("(belongs in Junk)") == 3
+    assert_cleaned_up(done.out, scratch)
+
+
+def test_a_terminated_demo_cleans_up(filterd, scratch):
+    env = os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(filterd.argv("demo"), stdout=subprocess.PIPE, text=True, env=env) as demo:
+        address = next(line for line in demo.stdout if "smtp://" in line)
+        demo.terminate()
+        demo.communicate()
+    assert_cleaned_up(address, scratch)
+
+
+def test_the_demo_cannot_be_pointed_at_a_real_site(filterd):
+    assert "takes only" in filterd("demo", "-o", "maildir=/var/mail", exits=2).err
+
+
+def test_example_mail_is_distinct_and_names_only_reserved_domains():
+    raws = [mail.raw for mail in read_paths([str(EXAMPLE_MAIL)])]
+    assert len(set(map(message_key, raws))) == len(raws) == 86
+    for message in map(parse, raws):
+        values = [value for values in message.fields.values() for value in values]
+        text = " ".join(values + [text for _, text in message.texts])
+        assert "\ufffd" not in text
+        for host in re.findall(r"(?:@|://)([\w.-]*\w)", text):
+            assert re.fullmatch(r"(.+\.)?example(\.(org|com|net))?", host)
