@@ -88,6 +88,11 @@ class Client:
             raise
         return client
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether the next hop has tired of waiting for us."""
+        return self._wire.has_ended or self._wire.has_input
+
     async def mail(self, origin: Origin) -> Reply:
         if self._in_transaction:
             _require(await self._command("RSET"), "RSET")

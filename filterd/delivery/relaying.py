@@ -102,6 +102,10 @@ class Relaying:
             return [self._failure] * len(recipients)
         replies: dict[int, Reply] = {}
         try:
+            if client.is_stale:  # The message was slow to arrive, and would be as slow next time.
+                self.close()
+                client = self._client = await Client.connect(self._hop)
+                self._accepted = None
             if self._accepted != list(recipients):
                 replies = await self._replay(client, recipients, optional)
             self._accepted = None

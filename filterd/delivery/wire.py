@@ -5,6 +5,7 @@ Whatever ends the conversation is raised as a `Hangup`.
 """
 
 import asyncio
+import contextlib
 import math
 import ssl
 import time
@@ -53,6 +54,10 @@ class Wire(asyncio.Protocol):
     @property
     def has_input(self) -> bool:
         return bool(self._input)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ended
 
     async def read(self) -> bytes:
         """Whatever has arrived, up to READ_SIZE bytes."""
@@ -118,6 +123,17 @@ class Wire(asyncio.Protocol):
         self._stopped_at = min(self._stopped_at, time.monotonic())
         self._cancel_timer()
         self._wake()
+
+    async def finish(self) -> None:
+        """Close, once the peer has taken all that was written or has had its time to."""
+        try:
+            self.flush()
+            if not self.transport.is_closing() and self.transport.get_write_buffer_size():
+                self.transport.set_write_buffer_limits(1, 0)
+                with contextlib.suppress(Hangup):
+                    await self.drain()
+        finally:
+            self.close()
 
     def close(self) -> None:
         self.flush()

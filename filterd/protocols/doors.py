@@ -12,9 +12,11 @@ from filterd.delivery.wire import Hangup, PeerError, Wire
 from filterd.log import Logger
 from filterd.policy.verdict import Judge, Teach
 from filterd.protocols.clients import UNIX_CLIENT, Clients
+from filterd.protocols.milter import session as milter
 from filterd.protocols.record import Outcome
 from filterd.protocols.services import Services
 from filterd.protocols.smtp import session as smtp
+from filterd.protocols.spamd import session as spamd
 
 __all__ = ["Doors", "Outcome"]
 
@@ -30,6 +32,8 @@ class _Door(NamedTuple):
 _DOORS = {
     "smtp": _Door(smtp.serve_smtp, smtp.refusal),
     "lmtp": _Door(smtp.serve_lmtp, smtp.refusal),
+    "milter": _Door(milter.serve, milter.refusal),
+    "spamd": _Door(spamd.serve, spamd.refusal),
 }
 
 
@@ -116,4 +120,4 @@ class Doors:
         except Exception:
             log.exception("bug", door=door, client=client)
         finally:
-            wire.close()
+            await wire.finish()

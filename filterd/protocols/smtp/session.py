@@ -74,7 +74,7 @@ class _Session(SMTP):
         self._outlet = services.new_outlet()
         self._forwarded: dict[str, str] = {}
         self._transaction: Transaction | None = None
-        self._greeted = False
+        self._greeted = self._deferring = self._in_data = False
         super().__init__(
             self,
             hostname=services.hostname,
@@ -119,8 +119,10 @@ class _Session(SMTP):
             self._transaction.record.note_reply(TRY_LATER)
         if self._outlet:
             self._outlet.close()
-        # With the transaction gone, commands already pipelined would get a 503, which bounces.
-        self.transport = None
+        if self._in_data:
+            self.transport = None  # The rest of the message must not be read as commands.
+        self._set_rset_state()
+        self._deferring = True
         return str(TRY_LATER)
 
     def _reset_timeout(self, duration: float | None = None) -> None:
@@ -129,12 +131,20 @@ class _Session(SMTP):
     def _set_rset_state(self) -> None:
         transaction, self._transaction = self._transaction, None
         self._forwarded = {}
-        self._wire.busy = False
+        self._wire.busy = self._deferring = self._in_data = False
         if transaction:
             transaction.finish()
 
     def _answer(self, reply: Reply) -> None:
         self._wire.write(bytes(reply))
+
+    def _answer_step(self, reply: Reply) -> None:
+        self._deferring = self._deferring or reply == TRY_LATER
+        self._answer(reply)
+
+    def _answer_out_of_order(self, problem: str) -> None:
+        """Commands pipelined behind a fault of ours are not the client's mistake."""
+        self._answer(TRY_LATER if self._deferring else Reply(503, f"5.5.1 {problem}"))
 
     async def smtp_HELO(self, hostname: str | None) -> None:
         self._greet(hostname, [])
@@ -203,19 +213,20 @@ class _Session(SMTP):
             if not self._transaction:
                 self._services.finish(record)
             self._set_rset_state()
-        return self._answer(reply)
+        return self._answer_step(reply)
 
     async def smtp_RCPT(self, arg: str | None) -> None:
         if not self._transaction:
-            return self._answer(Reply(503, "5.5.1 MAIL comes first"))
+            return self._answer_out_of_order("MAIL comes first")
         if not (recipient := parse_party("TO:", arg or "")):
             return self._answer(Reply(501, "5.5.4 Syntax: RCPT TO:<address>"))
-        return self._answer(await self._transaction.add(recipient))
+        return self._answer_step(await self._transaction.add(recipient))
 
     async def smtp_DATA(self, arg: str | None) -> None:
         if not self._transaction or not self._transaction.recipients:
-            return self._answer(Reply(503, "5.5.1 No recipient has been accepted"))
+            return self._answer_out_of_order("No recipient has been accepted")
         self._answer(Reply(354, "End data with <CR><LF>.<CR><LF>"))
+        self._in_data = True
         with contextlib.closing(self._services.new_spool()) as spool:
             reader, rest = DataReader(), None
             while rest is None:

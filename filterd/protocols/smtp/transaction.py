@@ -84,7 +84,7 @@ class Transaction:
                 reply=str(receipt.reply),
                 note="" if receipt.failed else receipt.note,
             )
-        if self.recipients and not self._receipts and not self.record.next_hop_failed:
+        if self.recipients and not self._receipts and not self.record.error:
             self.record.result, self.record.reply = "aborted", ""
         self._services.finish(self.record)
 
