@@ -1,0 +1,127 @@
+"""From settings to the sockets that serve them. A reload keeps each socket that it still needs."""
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from filterd.config import Endpoint, Settings, parse_endpoint
+from filterd.config.addresses import DOORS
+from filterd.config.checks import check_settings
+from filterd.daemon.sockets import address_of, bind, reaches
+from filterd.errors import ConfigError
+from filterd.mail.maildir import MaildirTemplate
+
+_DEFAULT_LISTEN = Settings().listen
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    endpoint: Endpoint
+    sock: socket.socket
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Plan:
+    settings: Settings
+    doors: tuple[Listener, ...]
+    monitor: Listener | None
+    made: float = field(default_factory=time.time)
+
+    @property
+    def sockets(self) -> list[socket.socket]:
+        return [listener.sock for listener in (*self.doors, self.monitor) if listener]
+
+
+def metrics_endpoint(address: str) -> Endpoint:
+    try:
+        return parse_endpoint(f"http://{address}", ("http",))
+    except ConfigError:
+        raise ConfigError(
+            f'metrics: {address!r} is not HOST:PORT, as in "127.0.0.1:9625"'
+        ) from None
+
+
+def check_serving(settings: Settings) -> None:
+    """Refuse what only the daemon cannot work with, such as mail that has no way out."""
+    listeners = [parse_endpoint(url) for url in settings.listen]
+    if settings.metrics:
+        metrics_endpoint(settings.metrics)
+    for template in filter(None, (settings.maildir, *settings.watch)):
+        MaildirTemplate(template)
+    if not listeners:
+        raise ConfigError('listen is empty; name a socket, as in ["smtp://127.0.0.1:10025"]')
+    for listener in listeners:
+        if listener.protocol in ("smtp", "lmtp") and not (settings.relay or settings.maildir):
+            raise ConfigError(
+                f"mail taken on {listener} has nowhere to go: set relay (--relay "
+                "smtp://127.0.0.1:10026) or maildir (--maildir ~/Maildir)"
+            )
+        if settings.relay and reaches(parse_endpoint(settings.relay), listener):
+            raise ConfigError(
+                f"relay {settings.relay} is filterd's own listener, so mail would loop; "
+                "point it at the mail server's re-injection port, or at Dovecot's LMTP socket"
+            )
+
+
+class Planner:
+    def __init__(self, activated: Sequence[tuple[str, socket.socket]]) -> None:
+        self._activated = activated
+        self._bound: dict[tuple[str, int, str], socket.socket] = {}
+
+    def plan(self, settings: Settings) -> Plan:
+        """Raises FilterdError. Call `close_unused` afterwards, either way."""
+        wanted = [parse_endpoint(url) for url in settings.listen]
+        spare_protocol = wanted[0].protocol if wanted else "smtp"
+        if self._activated and settings.listen == _DEFAULT_LISTEN:
+            wanted = []  # Then the socket unit alone says where to listen.
+        if settings.metrics:
+            wanted.append(metrics_endpoint(settings.metrics))
+
+        listeners = []
+        for name, sock in self._activated:
+            named = {"metrics": "http", **{door: door for door in DOORS}}.get(name, spare_protocol)
+            match = next((one for one in wanted if reaches(one, address_of(sock, ""))), None)
+            if match:
+                wanted.remove(match)
+            listeners.append(Listener(address_of(sock, match.protocol if match else named), sock))
+
+        # Checked before anything is bound, and with systemd's sockets, which may be off loopback.
+        endpoints = [listener.endpoint for listener in listeners] + wanted
+        urls = tuple(str(endpoint) for endpoint in endpoints if endpoint.protocol in DOORS)
+        settings = replace(settings, listen=urls)
+        check_settings(settings)
+        check_serving(settings)
+
+        for endpoint in wanted:
+            sock = self._socket_for(endpoint, len(listeners))
+            if any(listener.sock is sock for listener in listeners):
+                raise ConfigError(f"the address of {endpoint} is named twice; give each its own")
+            listeners.append(Listener(address_of(sock, endpoint.protocol), sock))
+        doors = tuple(one for one in listeners if one.endpoint.protocol in DOORS)
+        return Plan(settings, doors, next((one for one in listeners if one not in doors), None))
+
+    def _socket_for(self, endpoint: Endpoint, position: int) -> socket.socket:
+        # Port 0 asks for any free port, so only their order tells two such listeners apart.
+        key = endpoint.host, endpoint.port or (0 if endpoint.path else -position), endpoint.path
+        if key not in self._bound:
+            self._bound[key] = bind(endpoint)
+        return self._bound[key]
+
+    @property
+    def sockets(self) -> list[socket.socket]:
+        return [*self._bound.values(), *(sock for _, sock in self._activated)]
+
+    def close_unused(self, plan: Plan | None) -> None:
+        """Close the sockets bound here that `plan` has no use for. systemd's stay open."""
+        for key, sock in list(self._bound.items()):
+            if not plan or sock not in plan.sockets:
+                del self._bound[key]
+                if path := key[2]:
+                    with contextlib.suppress(OSError):
+                        os.unlink(path)
+                sock.close()
