@@ -43,17 +43,17 @@ class Filing:
         note = ""
         if parcel.redirect:
             target = self._template.locate(parcel.redirect)
-            receipt = _write(target, parcel) if target else Receipt(_NO_MAILBOX)
+            receipt = self._write(target, parcel) if target else Receipt(_NO_MAILBOX)
             if receipt.reply.ok:
                 return [receipt] * len(maildirs)
             note = f"{parcel.redirect} was refused: {receipt.note or receipt.reply}; tagged instead"
-        receipts = {maildir: _write(maildir, parcel) for maildir in dict.fromkeys(maildirs)}
+        receipts = {maildir: self._write(maildir, parcel) for maildir in dict.fromkeys(maildirs)}
         return [replace(receipts[m], note=receipts[m].note or note) for m in maildirs]
 
-
-def _write(maildir: Path, parcel: Parcel) -> Receipt:
-    try:
-        path = deliver(maildir, parcel.folder or None, parcel.stamped)
-    except OSError as error:
-        return Receipt(TRY_LATER, note=f"cannot write in {maildir}: {error}", failed=True)
-    return Receipt(Reply(250, "2.0.0 Saved"), str(path))
+    def _write(self, maildir: Path, parcel: Parcel) -> Receipt:
+        try:
+            folder = parcel.folder or None
+            path = deliver(maildir, folder, parcel.stamped, create=self._template.is_shared)
+        except OSError as error:
+            return Receipt(TRY_LATER, note=f"cannot write in {maildir}: {error}", failed=True)
+        return Receipt(Reply(250, "2.0.0 Saved"), str(path))

@@ -14,23 +14,23 @@ from filterd.mail.maildir import folder_path
 _HOST = re.sub(r"[^A-Za-z0-9.-]", "_", os.uname().nodename)
 
 
-def deliver(maildir: Path, folder: str | None, chunks: Chunks) -> Path:
+def deliver(maildir: Path, folder: str | None, chunks: Chunks, *, create: bool = True) -> Path:
     """File the message in `folder`, or in the Inbox, with LF line ends. Raises OSError.
 
-    Missing directories are made, so the caller decides whether `maildir` may be a new one.
-    The file belongs to the Maildir's owner.
+    A missing folder is made; a missing `maildir`, only with `create`. The file belongs to the
+    Maildir's owner.
     """
     with contextlib.ExitStack() as opened:
 
-        def enter(path: PurePath, start: int | None) -> int:
-            descriptor = open_directory(path, start, create=True)
+        def enter(path: PurePath, start: int | None, create: bool = True) -> int:
+            descriptor = open_directory(path, start, create=create)
             opened.callback(os.close, descriptor)
             return descriptor
 
         def enter_folder(directory: int) -> list[int]:
             return [enter(PurePath(name), directory) for name in ("tmp", "cur", "new")]
 
-        root = enter(maildir, None)
+        root = enter(maildir, None, create)
         owner = os.fstat(root)
         tmp, _, new = enter_folder(root)
         place = folder_path(maildir, folder) if folder else maildir

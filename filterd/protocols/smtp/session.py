@@ -54,12 +54,15 @@ class _CommandStream:
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
+        self._closed = False
 
     async def readuntil(self) -> bytes:
+        if self._closed:
+            raise Hangup("connection closed")
         return await self._wire.read_line(_MAX_LINE)
 
     def close(self) -> None:
-        """The wire stays open for a last reply."""
+        self._closed = True  # The wire stays open for a last reply.
 
 
 class _Session(SMTP):
@@ -109,8 +112,6 @@ class _Session(SMTP):
 
     async def push(self, status: str | bytes) -> None:
         self._wire.write((encode(status) if isinstance(status, str) else status) + b"\r\n")
-        if status[:4] == "502 ":  # aiosmtpd's goodbye after too many unknown commands.
-            self.transport = None
 
     async def handle_exception(self, error: Exception) -> str:
         explanation = self._services.explain(error)
