@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -57,9 +58,25 @@ def warn(problem: object) -> None:
     click.echo(f"filterd: {safe(str(problem))}", err=True)
 
 
+class Problems:
+    """Faults that do not stop a command, but show in its exit status."""
+
+    exit_code = os.EX_OK
+
+    def report(self, problem: FilterdError) -> None:
+        warn(problem)
+        self.exit_code = self.exit_code or problem.exit_code
+
+
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
+def iso_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
 def run(command: Callable[[], object]) -> NoReturn:
-    # Nothing here multiplies dense matrices, and idle BLAS threads cost start-up time and memory.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         command()
     except FilterdError as error:

@@ -57,7 +57,7 @@ def _check_marking(settings: Settings) -> None:
 
 def _rule_problem(rule: Rule) -> str | None:
     for pattern in rule.sender, rule.recipient:
-        if pattern and not re.fullmatch(r"([^\s@*<>]*@)?[^\s@*<>]+", pattern):
+        if pattern and not re.fullmatch(r"[^\s@*<>]*[@.][^\s@*<>]+", pattern):
             return f"{pattern!r} is neither an address nor a domain; write it with no wildcard"
     if rule.action in ("allow", "block"):
         if not rule.sender:

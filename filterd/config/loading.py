@@ -14,7 +14,7 @@ from filterd.config.settings import Rule, Settings
 from filterd.errors import ConfigError
 
 SYSTEM_CONFIG = Path("/etc/filterd/filterd.toml")
-_TYPES = Settings.__annotations__
+_TYPES: dict[str, object] = Settings.__annotations__
 
 
 def find_config(named: str | None) -> Path | None:
@@ -51,7 +51,9 @@ def load_settings(
             if isinstance(rule, dict):
                 _refuse_unknown(rule, Rule.__struct_fields__, "rule setting")
     state = values.get("state") or str(_xdg("XDG_STATE_HOME", ".local/state"))
-    values["state"] = os.path.abspath(os.path.expanduser(state)) if isinstance(state, str) else state
+    values["state"] = (
+        os.path.abspath(os.path.expanduser(state)) if isinstance(state, str) else state
+    )
     try:
         settings = msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:

@@ -20,6 +20,10 @@ class Role(enum.StrEnum):
     def holds_ham(self) -> bool:
         return self in (Role.INBOX, Role.OWN)
 
+    @property
+    def teaches(self) -> bool:
+        return self.holds_ham or self is Role.JUNK
+
 
 _USUAL_NAMES = {
     Role.JUNK: """Junk, Spam, Junk E-mail, Junk Mail, Bulk Mail, Spamverdacht, Unerwünscht,
@@ -28,7 +32,8 @@ _USUAL_NAMES = {
         Ongewenst, Skräppost, Søppelpost, Uønsket post, Uønsket mail, Uønsket e-post, Roskaposti,
         Wiadomości-śmieci, Nevyžádaná pošta, Levélszemét, Gereksiz, Gereksiz E-posta,
         İstenmeyen, Ανεπιθύμητα, Ανεπιθύμητη αλληλογραφία, Нежелательная почта, Спам,
-        Небажана пошта, 迷惑メール, 垃圾邮件, 垃圾郵件, 정크 메일, 스팸, 스팸함, 스팸메일함, דואר זבל,
+        Небажана пошта, 迷惑メール, 垃圾邮件, 垃圾郵件, 정크 메일,
+        스팸, 스팸함, 스팸메일함, דואר זבל,
         البريد العشوائي, البريد الإلكتروني غير الهام, อีเมลขยะ, จดหมายขยะ, Thư rác""",
     Role.TRASH: """Trash, Bin, Deleted, Deleted Items, Deleted Messages, Gelöscht,
         Gelöschte Elemente, Gelöschte Objekte, Papierkorb, Éléments supprimés, Corbeille,
@@ -37,18 +42,21 @@ _USUAL_NAMES = {
         Papperskorgen, Papperskorg, Slettede elementer, Slettet post, Papirkurv, Poistetut,
         Roskakori, Elementy usunięte, Kosz, Odstraněná pošta, Koš, Törölt elemek, Kuka,
         Silinmiş Öğeler, Çöp Kutusu, Διαγραμμένα, Удаленные, Корзина, Видалені, Кошик,
-        削除済みアイテム, ゴミ箱, ごみ箱, 已删除邮件, 已删除, 刪除的郵件, 垃圾桶, 지운 편지함, 휴지통,
+        削除済みアイテム, ゴミ箱, ごみ箱, 已删除邮件, 已删除, 刪除的郵件,
+        垃圾桶, 지운 편지함, 휴지통,
         פריטים שנמחקו, אשפה, العناصر المحذوفة, المهملات, ถังขยะ, Thùng rác, EXPUNGED""",
     Role.SENT: """Sent, Sent Items, Sent Messages, Sent Mail, Outbox, Gesendet, Gesendete Elemente,
         Gesendete Objekte, Postausgang, Éléments envoyés, Envoyés, Messages envoyés,
         Elementos enviados, Enviados, Posta inviata, Inviata, Itens Enviados, Verzonden items,
         Verzonden, Skickat, Sendte elementer, Sendt post, Sendt, Lähetetyt, Elementy wysłane,
         Wysłane, Odeslaná pošta, Odeslané, Elküldött elemek, Gönderilmiş Öğeler, Απεσταλμένα,
-        Отправленные, Надіслані, 送信済みアイテム, 送信済みメール, 送信済み, 已发送邮件, 已发送, 寄件備份,
+        Отправленные, Надіслані, 送信済みアイテム, 送信済みメール, 送信済み,
+        已发送邮件, 已发送, 寄件備份,
         보낸 편지함, פריטים שנשלחו, العناصر المرسلة, ส่งแล้ว, Đã gửi""",
     Role.DRAFTS: """Drafts, Draft, Templates, Entwürfe, Brouillons, Borradores, Bozze, Rascunhos,
         Concepten, Utkast, Kladd, Kladder, Luonnokset, Wersje robocze, Koncepty, Piszkozatok,
-        Taslaklar, Πρόχειρα, Черновики, Чернетки, 下書き, 草稿, 草稿箱, 임시 보관함, טיוטות, المسودات,
+        Taslaklar, Πρόχειρα, Черновики, Чернетки, 下書き, 草稿, 草稿箱,
+        임시 보관함, טיוטות, المسودات,
         ร่างจดหมาย, Thư nháp""",
 }
 # Names that only wrap other folders.

@@ -24,6 +24,11 @@ def header_end(raw: bytes, start: int = 0) -> int:
     return found.start() + 1 if found else len(raw)
 
 
+def without_mbox_line(raw: bytes) -> bytes:
+    line = _MBOX_LINE.match(raw)
+    return raw[line.end() :] if line else raw
+
+
 def stamp(raw: bytes, headers: Sequence[tuple[str, str]], prefix: str) -> tuple[bytes, memoryview]:
     """The stamped message in two pieces, the second a view of `raw`, so that no body is copied.
 

@@ -1,0 +1,42 @@
+"""A label with who gave it and how, for deciding whose model it belongs in."""
+
+import enum
+import re
+from typing import NamedTuple
+
+import xxhash
+
+from filterd.classifier.tokens import Tokens
+from filterd.mail.headers import mailboxes
+from filterd.mail.message import Message
+
+SITE = ""  # The owner of labels that name no user.
+MINIMUM = 20  # Of each class, before a model may judge mail.
+
+
+class Origin(enum.IntEnum):
+    PASSIVE = 0  # Read off the folder that the message lay in.
+    EXPLICIT = 1  # Given by a command.
+    CORRECTION = 2  # A person overruled filterd, or moved the message across.
+
+
+class Vote(NamedTuple):
+    owner: str
+    key: bytes
+    spam: bool
+    origin: Origin
+    sender: int
+    delivered: int
+    tokenizer: int
+    tokens: Tokens
+
+
+def sender_of(message: Message) -> int:
+    """A hash of whom a reader takes the message to be from; 0 if it names nobody."""
+    identity = message.sender
+    local, _, domain = identity.rpartition("@")
+    # Bulk mailers number each message's address, and keep the name.
+    if len(local) > 24 or re.search(r"\d{4}", local):
+        names = [name for name, _ in mailboxes(message.header("from"))]
+        identity = f"{''.join(names).lower() or re.sub(r'[0-9]+', '', local)}@{domain}"
+    return xxhash.xxh3_64_intdigest(identity.encode(errors="replace")) >> 1 if identity else 0

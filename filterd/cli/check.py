@@ -1,0 +1,90 @@
+"""filterd check"""
+
+import contextlib
+import json
+import sys
+
+import click
+
+from filterd.cli.common import json_option, safe, user_option, warn, with_settings
+from filterd.config import Settings
+from filterd.errors import FilterdError, UnreadableError
+from filterd.mail.mailboxes import STANDARD_INPUT, Mail, read_paths
+from filterd.pipeline import Pipeline
+from filterd.policy import Verdict
+
+
+@click.command("check")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@user_option
+@json_option
+@click.option("--explain", is_flag=True, help="Show the tokens and labels behind each score.")
+@click.option("--mbox", is_flag=True, help="Take every file, and standard input, for an mbox.")
+@with_settings
+def command(
+    settings: Settings, paths: tuple[str, ...], user: str, as_json: bool, explain: bool, mbox: bool
+) -> None:
+    """Score messages, and change nothing.
+
+    A PATH is a message file, an mbox, a Maildir, a folder of such files, or - for standard input.
+    """
+    if settings.database:
+        fetch_model(settings)
+    pipeline = Pipeline(settings, warn)
+    exit_code, untrained = 0, False
+    with contextlib.ExitStack() as stack:
+        if explain:
+            from filterd.cli.explanation import Explainer
+
+            explainer = Explainer(settings, pipeline, user, stack)
+        for mail in read_paths(paths or [STANDARD_INPUT], mbox, settings.max_message_size):
+            if mail.problem:
+                warn(mail.problem)
+                if isinstance(mail.problem, UnreadableError):
+                    exit_code = mail.problem.exit_code
+                verdict = Verdict("unscored", reason="unreadable")
+            else:
+                verdict = pipeline.judge(mail.raw, [user]).verdicts[0]
+            untrained |= verdict.reason == "untrained"
+            if as_json:
+                row = _row(mail, verdict) | (explainer.fields(mail) if explain else {})
+                sys.stdout.write(json.dumps(row) + "\n")
+            else:
+                sys.stdout.write(_line(mail, verdict))
+                if explain:
+                    explainer.show(mail)
+    sys.stdout.flush()
+    if untrained:
+        warn(f"{settings.state} has no model yet; `filterd learn` needs 20 ham and 20 spam")
+    sys.exit(exit_code)
+
+
+def _row(mail: Mail, verdict: Verdict) -> dict[str, object]:
+    extras = {"number": mail.number, "reason": verdict.reason, "rule": verdict.rule}
+    return {
+        "source": mail.source,
+        "verdict": verdict.label,
+        "score": verdict.score,
+        "probability": verdict.probability,
+        "margin": verdict.margin,
+    } | {name: value for name, value in extras.items() if value}
+
+
+def _line(mail: Mail, verdict: Verdict) -> str:
+    number = f" #{mail.number}" if mail.number > 1 else ""
+    note = " ".join(filter(None, (verdict.reason, verdict.rule)))
+    note = f"  ({note})" if note else ""
+    return f"{verdict.label:8} {verdict.score:3.1f}  {safe(mail.source)}{number}{note}\n"
+
+
+def fetch_model(settings: Settings) -> None:
+    """With no daemon on this node, nothing else copies a shared database's newest model."""
+    from filterd.store.connection import open_store
+    from filterd.store.state import State
+
+    if not State(settings.state).daemon_is_running():
+        try:
+            with open_store(settings) as store:
+                store.models.copy_to_files()
+        except FilterdError as error:
+            warn(f"scoring with this machine's copy of the model: {error}")

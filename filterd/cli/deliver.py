@@ -1,0 +1,39 @@
+"""filterd deliver"""
+
+import sys
+
+import click
+
+from filterd.cli.common import settings_options, user_option
+from filterd.cli.filter import judge_and_stamp
+from filterd.config import load_settings
+from filterd.delivery.maildir import deliver
+from filterd.errors import FilterdError, TemporaryError
+from filterd.mail.maildir import MaildirTemplate
+from filterd.mail.stamp import without_mbox_line
+
+
+@click.command("deliver")
+@click.option("--maildir", required=True, metavar="PATH", help="The mailbox; may hold {user}.")
+@user_option
+@settings_options
+def command(
+    maildir: str, user: str, config: str | None, state: str | None, overrides: tuple[str, ...]
+) -> None:
+    """Deliver one message from standard input to Inbox or Junk.
+
+    For fetchmail and getmail. It exits 0 only once the message is on disk, and 75 otherwise.
+    """
+    try:
+        settings = load_settings(config, overrides, state=state)
+        mailbox = MaildirTemplate(maildir).locate(user)
+        if mailbox is None:
+            raise TemporaryError(f"{maildir} has no mailbox for {user!r}; check it and -u")
+        verdict, pieces = judge_and_stamp(
+            settings, without_mbox_line(sys.stdin.buffer.read()), user
+        )
+        # Fetched mail cannot be refused or sent on, so only `tag` keeps spam in the Inbox.
+        junk = verdict.is_flagged and not settings.on_trial and settings.spam_action != "tag"
+        deliver(mailbox, settings.spam_folder if junk else None, pieces)
+    except (FilterdError, OSError, MemoryError) as error:
+        raise TemporaryError(f"not delivered, so keep the message: {error}") from error

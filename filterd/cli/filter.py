@@ -1,0 +1,34 @@
+"""filterd filter"""
+
+import sys
+
+import click
+
+from filterd.cli.common import user_option, warn, with_settings
+from filterd.config import Settings
+from filterd.mail.stamp import stamp
+from filterd.pipeline import Pipeline
+from filterd.policy import Verdict
+from filterd.store import tally
+from filterd.store.state import State
+
+
+@click.command("filter")
+@user_option
+@with_settings
+def command(settings: Settings, user: str) -> None:
+    """Stamp one message, from standard input to standard output.
+
+    For procmail, maildrop and Sieve. For fetchmail and getmail, use `deliver`.
+    """
+    _, pieces = judge_and_stamp(settings, sys.stdin.buffer.read(), user)
+    sys.stdout.buffer.writelines(pieces)
+    sys.stdout.buffer.flush()
+
+
+def judge_and_stamp(
+    settings: Settings, raw: bytes, user: str
+) -> tuple[Verdict, tuple[bytes, memoryview]]:
+    verdict = Pipeline(settings, warn).judge(raw, [user]).verdicts[0]
+    tally.count(State(settings.state), verdict.label)
+    return verdict, stamp(raw, verdict.headers(settings.header_prefix), settings.header_prefix)

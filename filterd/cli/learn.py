@@ -1,0 +1,67 @@
+"""filterd learn"""
+
+import sys
+
+import click
+
+from filterd.cli.common import user_option, with_settings
+from filterd.cli.label_flags import LabelFlag, LabelledCommand
+from filterd.cli.lessons import Request, Target, carry_out
+from filterd.config import Settings
+from filterd.mail.mailboxes import STANDARD_INPUT
+
+
+@click.command("learn", cls=LabelledCommand)
+@click.option("--spam", cls=LabelFlag, help="Learn these as spam.")
+@click.option("--ham", cls=LabelFlag, help="Learn these as ham.")
+@click.option("--forget", cls=LabelFlag, help="Unlearn these; a key from `history -u` will do.")
+@click.option("--maildir", cls=LabelFlag, help="Label by folder; may hold {user} and {domain}.")
+@user_option
+@click.option("--mbox", is_flag=True, help="Take every file, and standard input, for an mbox.")
+@click.option("--follow", is_flag=True, help="Keep running, and learn as mail is moved.")
+@click.option("--dry-run", is_flag=True, help="Show what would be learned, and stop.")
+@click.option(
+    "--sync/--no-sync",
+    default=None,
+    help="Refit before returning, or do not. Default: refit unless a daemon will.",
+)
+@click.option("-q", "--quiet", is_flag=True, help="Print only problems.")
+@with_settings
+def command(
+    settings: Settings,
+    labelled: list[tuple[str, list[str]]],
+    user: str,
+    mbox: bool,
+    follow: bool,
+    dry_run: bool,
+    sync: bool | None,
+    quiet: bool,
+) -> None:
+    """Teach filterd what is spam and what is not.
+
+    A PATH is a message file, an mbox, a Maildir, a folder of such files, or - for standard input,
+    which is the default. --maildir takes Junk for spam, read mail in other folders for ham, and
+    Trash, Sent and Drafts for neither; with no PATH, it reads those of the `watch` setting.
+    """
+    targets, maildirs = [], []
+    for flag, paths in labelled:
+        if flag == "maildir":
+            maildirs += paths or _watched(settings)
+        else:
+            targets += [Target(flag, path, mbox) for path in paths or [STANDARD_INPUT]]
+    if follow and not maildirs:
+        maildirs = _watched(settings)
+    if not (targets or maildirs or sync):
+        raise click.UsageError("say what to learn, with --spam, --ham, --forget or --maildir")
+    if sum(target.path == STANDARD_INPUT for target in targets) > 1:
+        raise click.UsageError("only one label can read standard input; give the others a PATH")
+    if follow and dry_run:
+        raise click.UsageError("--dry-run stops after one look, so it cannot --follow")
+    outcome = carry_out(settings, Request(targets, maildirs, user, sync, dry_run, quiet, follow))
+    sys.exit(outcome.exit_code)
+
+
+def _watched(settings: Settings) -> list[str]:
+    if not settings.watch:
+        raise click.UsageError("name a Maildir: --maildir PATH, or the setting `watch`")
+    return list(settings.watch)

@@ -1,0 +1,119 @@
+"""filterd status"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+import click
+
+from filterd.admin.status import DAYS, Status, gather
+from filterd.cli.common import iso_time, json_option, safe, with_settings
+from filterd.config import Settings
+from filterd.store.tally import DAY
+
+USERS_SHOWN = 5
+_BLOCKS = "▁▂▃▄▅▆▇█"
+
+
+@click.command("status")
+@json_option
+@with_settings
+def command(settings: Settings, as_json: bool) -> None:
+    """Show what filterd knows, and how well it does."""
+    status = gather(settings)
+    if as_json:
+        click.echo(json.dumps(_fields(status, settings)))
+    else:
+        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+        for heading, text in _lines(status, settings):
+            colour = "red" if heading == "Problem" else None
+            click.echo(f"{click.style(f'{heading:10}', fg=colour, bold=True)}{safe(text)}".rstrip())
+    sys.exit(os.EX_IOERR if status.counts is None else os.EX_OK)
+
+
+def _fields(status: Status, settings: Settings) -> dict[str, object]:
+    site, described = status.site, None
+    if site and site.model:
+        described = {
+            "version": site.header.version,
+            "kind": site.model.kind,
+            "fitted": iso_time(site.header.fitted),
+            "bytes": site.size,
+            "ham": site.header.ham,
+            "spam": site.header.spam,
+            "is_behind": status.is_behind,
+            "expected_ham_lost": site.model.expected_ham_lost,
+            "expected_spam_missed": site.model.expected_spam_missed,
+        }
+    return {
+        "ham": status.counts.ham if status.counts else None,
+        "spam": status.counts.spam if status.counts else None,
+        "users": {user: counts._asdict() for user, counts in status.users.items() if user},
+        "state": settings.state,
+        "daemon": status.daemon,
+        "model": described,
+        "days": [day._asdict() | {"day": iso_time(day.day * DAY)[:10]} for day in status.days],
+        "problems": status.problems,
+        "next": status.advice,
+    }
+
+
+def _lines(status: Status, settings: Settings) -> Iterator[tuple[str, str]]:
+    yield "State", settings.state + (", with its ledger in PostgreSQL" if settings.database else "")
+    if status.daemon is None:
+        yield "Daemon", "not running"
+    else:
+        doors = ", ".join(status.daemon.get("listen", ()))
+        since = _age(status.daemon.get("started", time.time()))
+        yield "Daemon", f"running for {since}, on {doors}"
+    if (site := status.site) and site.model:
+        size = f"{site.size / 1e6:.1f} MB" if site.size >= 1e6 else f"{site.size / 1e3:.0f} kB"
+        behind = ", lacks the newest labels" * status.is_behind
+        age = _age(site.header.fitted)
+        yield "Model", f"{site.model.kind} {site.header.version}, {size}, {age} old{behind}"
+        lost, missed = site.model.expected_ham_lost, site.model.expected_spam_missed
+        yield "Expected", f"{lost:.2%} of ham lost, {missed:.1%} of spam missed (cross-validated)"
+    else:
+        yield "Model", "none: mail passes unscored"
+    if status.counts:
+        yield "Labels", f"{status.counts.ham:,} ham, {status.counts.spam:,} spam"
+        yield from (("", line) for line in _users(status))
+    yield "", ""
+    yield from _charts(status)
+    if status.problems or status.advice:
+        yield "", ""
+    yield from (("Problem", problem) for problem in status.problems)
+    yield from (("Next", advice) for advice in status.advice)
+
+
+def _users(status: Status) -> Iterator[str]:
+    if any(status.users):
+        for user, counts in list(status.users.items())[:USERS_SHOWN]:
+            yield f"{user or '(site)':30} {counts.ham:>9,} ham {counts.spam:>9,} spam"
+        if len(status.users) > USERS_SHOWN:
+            yield f"and {len(status.users) - USERS_SHOWN:,} more users: see --json"
+
+
+def _charts(status: Status) -> Iterator[tuple[str, str]]:
+    _, scored, spam, rescued, missed = zip(*status.days, strict=True)
+    shares = [part / max(whole, 1) for part, whole in zip(spam, scored, strict=True)]
+    yield "", f"{f'{DAYS} days ago':{DAYS - 5}}today"
+    yield "Scored", f"{_chart(scored)}  {sum(scored):,} messages"
+    yield "Spam", f"{_chart(shares)}  {sum(spam) / max(sum(scored), 1):.0%} of them"
+    yield "Rescued", f"{_chart(rescued)}  {sum(rescued):,} corrected to ham"
+    yield "Missed", f"{_chart(missed)}  {sum(missed):,} corrected to spam"
+
+
+def _chart(values: Sequence[float]) -> str:
+    top = max(values)
+    return "".join(_BLOCKS[round(7 * value / top)] if value else "·" for value in values)
+
+
+def _age(since: float) -> str:
+    seconds = max(0, time.time() - since)
+    for length, unit in (DAY, "days"), (3600, "hours"), (60, "minutes"):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{seconds:.0f} seconds"

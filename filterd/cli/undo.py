@@ -1,0 +1,41 @@
+"""filterd undo"""
+
+import click
+
+from filterd.cli.common import safe, with_settings
+from filterd.config import Settings
+from filterd.learning.refit import refit
+from filterd.learning.teaching import owner_named
+from filterd.store.connection import open_store
+from filterd.store.upkeep import purge
+
+
+@click.command("undo")
+@click.argument("run", type=click.IntRange(1, 2**62), required=False)
+@click.option("-u", "--user", metavar="USER", help="Take back this person's labels.")
+@click.option("--purge", "for_good", is_flag=True, help="With -u: erase them for good.")
+@click.option("--redo", is_flag=True, help="Put back what an earlier undo took away.")
+@with_settings
+def command(
+    settings: Settings, run: int | None, user: str | None, for_good: bool, redo: bool
+) -> None:
+    """Take back a learn run, or all of a user's labels.
+
+    The model becomes the one that it would be had they never been given.
+    """
+    if run is None and not user:
+        raise click.UsageError("name a RUN from `filterd history`, or -u USER")
+    if for_good and (run or redo):
+        raise click.UsageError("--purge erases all of a user's labels: give it -u USER alone")
+    owner = owner_named(user) if user else None
+    with open_store(settings) as store:
+        if for_good and owner:
+            done = f"Erased the labels of {safe(owner)} on {purge(store, owner)} message(s)"
+        else:
+            count = store.ledger.set_undone(not redo, run, owner)
+            done = f"{'Put back' if redo else 'Took back'} the labels on {count} message(s)"
+        # Even beside a daemon: whoever takes back a bad run wants it gone now.
+        refit(store, settings)
+        if for_good:
+            store.database.scrub()
+    click.echo(done)

@@ -1,0 +1,42 @@
+"""What a message's turning up in a folder says about it. No I/O: docs/learning.md has the table."""
+
+from typing import NamedTuple
+
+from filterd.mail.marks import Marks
+from filterd.store.sightings import Place, Sorted
+from filterd.store.tally import DAY
+
+# How long a person has to object before filterd learns from its own verdict.
+GRACE = 3 * DAY
+AT_ONCE = 0
+
+
+class Finding(NamedTuple):
+    place: Place
+    is_correction: bool = False
+
+
+def weigh(
+    junk: bool, before: Place | None, marks: Marks, arrived: int, now: int, files_junk: bool
+) -> Finding:
+    """`junk` is the side it lies on now; `files_junk`, whether flagged mail goes to Junk here."""
+    if before and before.junk == junk:
+        return Finding(before)
+    if before and junk and before.sorted is Sorted.MOVING:
+        return Finding(Place(junk, now + GRACE, Sorted.JUNKED))
+    if before:
+        return Finding(Place(junk, None, Sorted.LEFT), is_correction=True)
+    if marks.ours is None:
+        return Finding(Place(junk, AT_ONCE))
+    if marks.ours == junk:
+        return Finding(Place(junk, min(arrived, now) + GRACE))
+    if junk:
+        # The other filter may have put it there.
+        return Finding(Place(junk, AT_ONCE)) if marks.other else _correction(junk)
+    # Without a rule that files Junk, flagged spam lies in the Inbox unmoved.
+    was_filed = marks.flagged and files_junk and not marks.other
+    return _correction(junk) if was_filed else Finding(Place(junk, None, Sorted.LEFT))
+
+
+def _correction(junk: bool) -> Finding:
+    return Finding(Place(junk, None, Sorted.LEFT), is_correction=True)

@@ -1,0 +1,62 @@
+"""The site's exceptions: which of the config's rules hold for a sender and a recipient."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from filterd.config import Rule, Settings
+from filterd.mail.address import Address
+from filterd.mail.message import Message
+from filterd.policy.authentication import is_authenticated
+
+
+class Match(NamedTuple):
+    number: int  # The rule's place in the config, from 1.
+    rule: Rule
+
+
+class Rules:
+    def __init__(self, settings: Settings) -> None:
+        self._authserv_id = settings.authserv_id
+        self._by_parties: dict[tuple[str, str], list[Match]] = defaultdict(list)
+        for number, rule in enumerate(settings.rules, 1):
+            for recipient in _recipient_keys(rule.recipient):
+                self._by_parties[recipient, _key(rule.sender)].append(Match(number, rule))
+
+    def matching(self, recipient: str, message: Message | None = None) -> Iterator[Match]:
+        """The most particular first: by recipient, then by sender, then in the config's order."""
+        if not self._by_parties:
+            return
+        senders = _patterns_for(message.sender if message else "")
+        for recipient_key in _patterns_for(recipient):
+            for sender_key in senders:
+                for match in self._by_parties.get((recipient_key, sender_key), ()):
+                    needs_proof = match.rule.action == "allow" and match.rule.authenticated
+                    if not needs_proof or (
+                        message and is_authenticated(message, self._authserv_id)
+                    ):
+                        yield match
+
+    def may_learn_from(self, user: str) -> bool:
+        return all(match.rule.learn for match in self.matching(user))
+
+
+def _key(pattern: str) -> str:
+    pattern = pattern.lower().removeprefix("@")
+    return str(Address.parse(pattern)) if "@" in pattern else pattern and f"@{pattern}"
+
+
+def _recipient_keys(pattern: str) -> set[str]:
+    """A rule for alice@example.org also holds for the bare login name alice."""
+    key = _key(pattern)
+    return {key, key.rpartition("@")[0] or key}
+
+
+def _patterns_for(text: str) -> list[str]:
+    """The address, its domain and each parent of that, then everyone."""
+    if not text:
+        return [""]
+    address = Address.parse(text)
+    labels = address.domain.split(".")[-10:] if address.domain else []
+    domains = ["@" + ".".join(labels[start:]) for start in range(len(labels))]
+    return [str(address), *domains, ""]

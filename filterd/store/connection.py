@@ -1,0 +1,74 @@
+"""Opening the store that the settings name, and making or upgrading it on the way."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from filterd.config import Settings
+from filterd.errors import UnavailableError
+from filterd.store.database import Database
+from filterd.store.ledger import Ledger
+from filterd.store.models import Models
+from filterd.store.schema import MIGRATIONS, checked_version, migrate, read_meta, write_meta
+from filterd.store.sqlite import SQLite
+from filterd.store.state import State
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    state: State
+    database: Database
+    ledger: Ledger
+    models: Models
+
+    @property
+    def replaced_a_lost_ledger(self) -> int:
+        """When this ledger was started in place of one that had vanished; 0 if it was not."""
+        return read_meta(self.database, "replaced")
+
+
+@contextlib.contextmanager
+def open_store(settings: Settings) -> Iterator[Store]:
+    state = State(settings.state)
+    state.create()
+    with contextlib.closing(connect(settings, state)) as database:
+        if checked_version(database) < len(MIGRATIONS):
+            _upgrade(database, state)
+        yield Store(state, database, Ledger(database), Models(database, state))
+
+
+def connect(settings: Settings, state: State) -> Database:
+    if not settings.database:
+        return SQLite.ledger_of(state)
+    try:
+        from filterd.store.postgres import PostgreSQL
+    except ImportError:
+        raise UnavailableError(
+            "the setting `database` needs psycopg; install filterd with its `postgres` extra"
+        ) from None
+    return PostgreSQL(settings.database)
+
+
+def new_identity(database: Database) -> None:
+    """Tells every node that what it has copied came from another ledger."""
+    write_meta(database, "ledger", int.from_bytes(os.urandom(7)))
+
+
+def _upgrade(database: Database, state: State) -> None:
+    witness = state.path / "ledger-started"
+    with database.lock("upgrade"):
+        version = checked_version(database)
+        if 0 < version < len(MIGRATIONS):
+            from filterd.store.backup import write_backup
+
+            write_backup(database, state, state.path / f"format-{version}.backup")
+        with database.writing():
+            migrate(database)
+            if version == 0:
+                new_identity(database)
+                if witness.exists():
+                    write_meta(database, "replaced", int(time.time()))
+        if not witness.exists():
+            state.write(witness, b"")

@@ -1,0 +1,164 @@
+"""The ledger: who taught what, in which run. Rows are kept, so any can be taken back."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+import xxhash
+
+from filterd.errors import InputError
+from filterd.store.database import Database, batches, slots
+from filterd.store.labels import Entry, Lesson, Sample, counting_entry
+from filterd.store.schema import advance, read_meta
+
+Message = tuple[str, bytes]  # Owner and key.
+_ENTRY = ", ".join(Entry._fields)
+
+
+class Run:
+    """One command or scan. It gets its number with its first label."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source.encode(errors="replace").decode()[:200]
+        self.number: int | None = None
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @property
+    def generation(self) -> int:
+        """Grows whenever a label that counts is added or taken away."""
+        return read_meta(self._database, "generation")
+
+    def record(self, run: Run, lessons: Sequence[Lesson]) -> int:
+        """How many messages changed class. Call inside `writing`."""
+        if not lessons:
+            return 0
+        database, now = self._database, int(time.time())
+        if run.number is None:
+            run.number = advance(database, "run")
+        database.run(
+            "INSERT INTO runs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", run.number, now, run.source
+        )
+        first_id = advance(database, "label", len(lessons)) - len(lessons) + 1
+        digests = self._keep_tokens([lesson.sample for lesson in lessons])
+        histories = self._histories({(lesson.owner, lesson.sample.key) for lesson in lessons})
+        before = {message: counting_entry(history) for message, history in histories.items()}
+        added = []
+        for id, (owner, sample, spam, origin) in enumerate(lessons, first_id):
+            label = None if spam is None else int(spam)
+            digest = digests[id - first_id]
+            entry = Entry(
+                id, label, int(origin), 0, None, sample.tokenizer, digest, sample.delivered
+            )
+            histories[owner, sample.key].append(entry)
+            added.append((*entry, owner, sample.key, run.number, now, sample.sender))
+        database.run_many(
+            f"INSERT INTO labels ({_ENTRY}, owner, key, run, learned, sender) "
+            f"VALUES ({slots(added[0])})",
+            added,
+        )
+        after = self._settle(histories, before)
+        return sum(_label(before[message]) != _label(after[message]) for message in histories)
+
+    def refresh(self, owner: str, samples: Sequence[Sample]) -> None:
+        """Give labelled messages the tokens of a newer tokenizer. Call inside `writing`."""
+        for sample, digest in zip(samples, self._keep_tokens(samples), strict=True):
+            self._database.run(
+                "UPDATE labels SET tokenizer = ?, digest = ? "
+                "WHERE key = ? AND owner = ? AND tokenizer < ? AND spam IS NOT NULL",
+                *(sample.tokenizer, digest, sample.key, owner, sample.tokenizer),
+            )
+        self.mark_changed([owner])
+
+    def set_undone(self, undone: bool, run: int | None = None, owner: str | None = None) -> int:
+        """Take back a run's labels, an owner's, or those that are both; or restore them."""
+        wanted = {name: v for name, v in {"run": run, "owner": owner}.items() if v is not None}
+        where = " AND ".join(f"{name} = ?" for name in wanted)
+        with self._database.writing():
+            rows = self._database.run(
+                f"SELECT owner, key, undone FROM labels WHERE {where}", *wanted.values()
+            )
+            if not rows:
+                whose = " and ".join(f"{name} {value}" for name, value in wanted.items())
+                raise InputError(
+                    f"the ledger has no labels of {whose.replace('owner', 'user', 1)}; "
+                    "`filterd history` lists the runs and their users"
+                )
+            messages = {(row[0], row[1]) for row in rows if row[2] != undone}
+            before = {m: counting_entry(h) for m, h in self._histories(messages).items()}
+            # Each row's retirement starts anew, so that it is kept for a change of mind.
+            self._database.run(
+                f"UPDATE labels SET undone = ?, retired = ? WHERE undone = ? AND {where}",
+                *(int(undone), int(time.time()), int(not undone), *wanted.values()),
+            )
+            self._settle(self._histories(messages), before)
+        return len(messages)
+
+    def label_of(self, owner: str, key: bytes) -> bool | None:
+        rows = self._database.run(
+            "SELECT spam FROM labels WHERE key = ? AND owner = ? AND retired IS NULL", key, owner
+        )
+        return bool(rows[0][0]) if rows else None
+
+    def ham_senders(self, owner: str) -> set[int]:
+        rows = self._database.run(
+            "SELECT DISTINCT sender FROM labels WHERE owner = ? AND spam = 0 AND retired IS NULL",
+            owner,
+        )
+        return {row[0] for row in rows}
+
+    def mark_changed(self, owners: Iterable[str]) -> None:
+        generation = advance(self._database, "generation")
+        self._database.run_many(
+            "INSERT INTO owners VALUES (?, ?, 0, '') "
+            "ON CONFLICT (owner) DO UPDATE SET changed = excluded.changed",
+            [(owner, generation) for owner in owners],
+        )
+
+    def _keep_tokens(self, samples: Sequence[Sample]) -> list[int]:
+        digests = [xxhash.xxh3_64_intdigest(sample.tokens) >> 1 for sample in samples]
+        self._database.run_many(
+            "INSERT INTO samples VALUES (?, ?) ON CONFLICT DO NOTHING",
+            [(digest, sample.tokens) for digest, sample in zip(digests, samples, strict=True)],
+        )
+        return digests
+
+    def _histories(self, messages: Iterable[Message]) -> dict[Message, list[Entry]]:
+        histories: dict[Message, list[Entry]] = {message: [] for message in messages}
+        for keys in batches(list({key for _, key in histories})):
+            for owner, key, *entry in self._database.run(
+                f"SELECT owner, key, {_ENTRY} FROM labels WHERE key IN ({slots(keys)}) ORDER BY id",
+                *keys,
+            ):
+                if (owner, key) in histories:
+                    histories[owner, key].append(Entry(*entry))
+        return histories
+
+    def _settle(
+        self, histories: dict[Message, list[Entry]], before: dict[Message, Entry | None]
+    ) -> dict[Message, Entry | None]:
+        """Leave `retired` empty on just the rows that count, and return those."""
+        after = {message: counting_entry(history) for message, history in histories.items()}
+        now = int(time.time())
+        self._database.run_many(
+            "UPDATE labels SET retired = ? WHERE id = ?",
+            [
+                (None if entry is after[message] else now, entry.id)
+                for message, history in histories.items()
+                for entry in history
+                if (entry is after[message]) != (entry.retired is None)
+            ],
+        )
+        if owners := {m[0] for m in histories if _id(before[m]) != _id(after[m])}:
+            self.mark_changed(owners)
+        return after
+
+
+def _label(entry: Entry | None) -> int | None:
+    return entry.spam if entry else None
+
+
+def _id(entry: Entry | None) -> int | None:
+    return entry.id if entry else None

@@ -1,0 +1,129 @@
+"""The fitted models as files in the state folder, which is all that scoring ever reads.
+
+They are copies of rows in the database. A file is replaced whole and mapped into memory, so
+workers share one copy, and one stat per message finds a new model.
+
+Format: the magic, a checksum of all that follows, the length of a JSON header, the header padded
+to 8 bytes, then the arrays.
+"""
+
+import functools
+import json
+import mmap
+import os
+from typing import NamedTuple
+
+import xxhash
+
+from filterd.classifier.model import Model
+from filterd.classifier.overlay import Overlay
+from filterd.classifier.votes import SITE
+from filterd.errors import StoreError
+from filterd.mail.address import Address
+from filterd.store.state import State
+
+SITE_MODEL = "site"
+COPY_MARK = "copied"  # Which ledger, and which revision of its models, the files are from.
+_MAGIC = b"filterd1"
+_OVERLAYS_IN_MEMORY = 1024
+
+
+class Header(NamedTuple):
+    version: str = ""  # A hash of the arrays: equal versions score alike.
+    fitted: int = 0
+    generation: int = 0  # The ledger's, when the fit read it.
+    last_label: int = 0
+    recipe: str = ""  # The settings that shaped the fit.
+    ham: int = 0
+    spam: int = 0
+
+
+class SiteModel(NamedTuple):
+    header: Header
+    model: Model | None  # None when there were too few labels.
+    size: int
+
+
+def overlay_name(owner: str) -> str:
+    return "user-" + xxhash.xxh3_128_hexdigest(owner.encode(errors="replace"))
+
+
+def pack(arrays: bytes, header: Header | None = None) -> bytes:
+    text = json.dumps(header._asdict() if header else {}).encode()
+    text += b" " * (-len(text) % 8)
+    rest = len(text).to_bytes(8, "little") + text + arrays
+    return _MAGIC + xxhash.xxh3_64_digest(rest) + rest
+
+
+def _unpack(data: memoryview) -> tuple[Header, memoryview]:
+    if data[:8] != _MAGIC or data[8:16] != xxhash.xxh3_64_digest(data[16:]):
+        raise ValueError("its checksum is wrong")
+    end = 24 + int.from_bytes(data[16:24], "little")
+    return Header(**json.loads(bytes(data[24:end]))), data[end:]
+
+
+class ModelFiles:
+    def __init__(self, state: State) -> None:
+        self._folder = f"{state.models}/"
+        # The second argument tells one file of a name from the next.
+        self._site = functools.lru_cache(1)(self._read_site)
+        self._overlay = functools.lru_cache(_OVERLAYS_IN_MEMORY)(self._read_overlay)
+
+    def site(self) -> SiteModel | None:
+        """None if nothing was ever fitted. Raises StoreError if the file is damaged or gone."""
+        path = self._folder + SITE_MODEL
+        identity = _identity(path)
+        if not identity and os.path.exists(self._folder + COPY_MARK):
+            raise StoreError(f"the model {path} is missing; run `filterd learn --sync`")
+        return self._site(path, identity) if identity else None
+
+    def overlay(self, owner: str) -> Overlay | None:
+        """None if this is not a known user. Raises StoreError if the file is damaged."""
+        path = self._folder + overlay_name(owner)
+        identity = _identity(path)
+        return self._overlay(path, identity) if identity else None
+
+    def personal_overlay(self, recipient: str) -> Overlay | None:
+        """That of the user named by the whole address if there is one, else by its local part."""
+        address = Address.parse(recipient)
+        for owner in dict.fromkeys((str(address), address.user)):
+            if owner != SITE and (overlay := self.overlay(owner)) is not None:
+                return overlay
+        return None
+
+    @staticmethod
+    def _read_site(path: str, _identity: object) -> SiteModel:
+        try:
+            with open(path, "rb") as file:
+                data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            header, arrays = _unpack(data)
+            return SiteModel(header, Model.from_buffer(arrays) if arrays else None, len(data))
+        except (OSError, ValueError, TypeError) as error:
+            raise _unusable(path, error) from error
+
+    @staticmethod
+    def _read_overlay(path: str, _identity: object) -> Overlay:
+        try:
+            with open(path, "rb", buffering=0) as file:
+                return Overlay.from_buffer(_unpack(memoryview(file.readall()))[1])
+        except (OSError, ValueError, TypeError) as error:
+            raise _unusable(path, error) from error
+
+
+def _identity(path: str) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise _unusable(path, error) from error
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _unusable(path: str, error: Exception) -> StoreError:
+    if isinstance(error, OSError):
+        return StoreError(
+            f"cannot read the model {path}: {error.strerror}; "
+            "check the state folder's path, and that this user is its owner or in its group"
+        )
+    return StoreError(f"the model {path} is damaged ({error}); run `filterd learn --sync`")

@@ -1,0 +1,104 @@
+"""Fitted models in the database: publishing them, and copying them to this machine's files."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from filterd.errors import StoreError
+from filterd.store.database import Database
+from filterd.store.model_files import COPY_MARK, SITE_MODEL, Header, ModelFiles, overlay_name, pack
+from filterd.store.schema import advance, read_meta
+from filterd.store.state import State
+
+
+class FittedOverlay(NamedTuple):
+    owner: str
+    generation: int  # The ledger's, when the owner's labels were read.
+    arrays: bytes | None  # None when the owner has no labels left.
+
+
+class Models:
+    def __init__(self, database: Database, state: State) -> None:
+        self._database = database
+        self._state = state
+        self.files = ModelFiles(state)
+
+    def publish_site(self, header: Header, arrays: bytes) -> None:
+        with self._database.writing():
+            self._put(SITE_MODEL, pack(arrays, header))
+        self.copy_to_files()
+
+    def publish_overlays(self, overlays: Sequence[FittedOverlay], fitted_on: str) -> None:
+        """`fitted_on` is the site model's version."""
+        with self._database.writing():
+            for owner, generation, arrays in overlays:
+                # Another process may have fitted newer labels meanwhile, or purged the owner.
+                if self._database.run(
+                    "UPDATE owners SET fitted = ?, fitted_on = ? WHERE owner = ? AND fitted <= ? "
+                    "RETURNING owner",
+                    *(generation, fitted_on, owner, generation),
+                ):
+                    self._put(overlay_name(owner), None if arrays is None else pack(arrays))
+        self.copy_to_files()
+
+    def remove_overlay(self, owner: str) -> None:
+        """Call inside `writing`."""
+        self._put(overlay_name(owner), None)
+
+    def changed_owners(self) -> list[str]:
+        """Those whose overlay lacks a label."""
+        return [row[0] for row in self._database.run(_OWNERS + "changed > fitted")]
+
+    def owners_not_fitted_on(self, version: str) -> list[str]:
+        return [row[0] for row in self._database.run(_OWNERS + "fitted_on <> ?", version)]
+
+    def has_site_model(self) -> bool:
+        return bool(self._database.run("SELECT 1 FROM models WHERE name = ?", SITE_MODEL))
+
+    def _put(self, name: str, data: bytes | None) -> None:
+        if self._database.run("SELECT data FROM models WHERE name = ?", name) != [(data,)]:
+            self._database.run(
+                "INSERT INTO models VALUES (?, ?, ?) ON CONFLICT (name) "
+                "DO UPDATE SET revision = excluded.revision, data = excluded.data",
+                *(name, advance(self._database, "revision"), data),
+            )
+
+    def copy_to_files(self, everything: bool = False) -> None:
+        """Copy what is new; `everything` also mends files that are damaged or missing."""
+        mark = self._state.models / COPY_MARK
+        with self._state.lock("copy"), self._database.reading(), self._state.explaining():
+            if not self.has_site_model():
+                return  # After a ledger is lost, its last model is better than none.
+            ledger, newest = (read_meta(self._database, name) for name in ("ledger", "revision"))
+            noted = mark.read_bytes().split() if mark.exists() else []
+            is_known = len(noted) == 2 and noted[0] == b"%d" % ledger and noted[1].isdigit()
+            since = int(noted[1]) if is_known and not everything and self._site_is_sound() else 0
+            if since == newest:
+                return
+            since = since if since < newest else 0
+            stale = set(os.listdir(self._state.models)) if since == 0 else set()
+            for name, data in self._database.stream(
+                "SELECT name, data FROM models WHERE revision > ? ORDER BY revision", since
+            ):
+                if data is None:
+                    stale.add(name)
+                else:
+                    stale.discard(name)
+                    self._copy(name, data)
+            for name in stale:
+                (self._state.models / os.path.basename(name)).unlink(missing_ok=True)
+            self._state.write(mark, b"%d %d" % (ledger, newest))
+
+    def _copy(self, name: str, data: bytes) -> None:
+        path = self._state.models / os.path.basename(name)
+        if not (path.exists() and path.stat().st_size == len(data) and path.read_bytes() == data):
+            self._state.write(path, data, durable=name == SITE_MODEL)
+
+    def _site_is_sound(self) -> bool:
+        try:
+            return self.files.site() is not None
+        except StoreError:
+            return False
+
+
+_OWNERS = "SELECT owner FROM owners WHERE "

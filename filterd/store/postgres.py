@@ -1,0 +1,135 @@
+"""The database that several machines share. Its own locks and notices are all the cluster code."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
+
+import psycopg
+import xxhash
+from psycopg.conninfo import conninfo_to_dict
+
+from filterd.errors import StoreError
+from filterd.store.database import Row, Values
+
+CHANNEL = "filterd"
+# A cut cable must end a wait, and free a dead node's locks, in seconds rather than hours.
+_CONNECTION_DEFAULTS: dict[str, str | int] = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+    "application_name": "filterd",
+}
+_SESSION = """
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3
+"""
+_WRITER_WAIT = "60s"
+
+
+class PostgreSQL:
+    def __init__(self, url: str) -> None:
+        self.name = "PostgreSQL"
+        # The password is whatever a person may have meant as one, however badly escaped.
+        secrets = re.findall(r"://[^:@]*:(.+)@", url) + re.findall(r"password=([^&]+)", url)
+        self._secrets = [*secrets, *map(unquote, secrets)]
+        try:
+            given = conninfo_to_dict(url)
+        except psycopg.Error:
+            given = None
+        if given is None or re.search(r"://[^@]*(@.*@|/.*:.*@|:[^@]*/[^@=]*@)", url):
+            # libpq's own complaint would quote a piece of the password.
+            raise StoreError(
+                "the setting `database` is not a valid URL: write postgresql://USER:PASSWORD@HOST/"
+                "NAME, with @, / and % in the password as %40, %2F and %25"
+            )
+        options = {name: v for name, v in _CONNECTION_DEFAULTS.items() if name not in given}
+        with self._explaining():
+            self._connection = psycopg.connect(
+                psycopg.conninfo.make_conninfo(url, **options), autocommit=True
+            )
+            self._connection.execute(_SESSION)
+
+    def run(self, sql: str, *values: object) -> list[Row]:
+        with self._explaining():
+            cursor = self._connection.execute(_dialect(sql), values, binary=True)
+            return cursor.fetchall() if cursor.description else []
+
+    def run_many(self, sql: str, rows: Iterable[Values]) -> None:
+        with self._explaining():
+            self._connection.cursor().executemany(_dialect(sql), rows)
+
+    def stream(self, sql: str, *values: object) -> Iterator[Row]:
+        with self._explaining(), self._connection.cursor("stream", binary=True) as cursor:
+            yield from cursor.execute(_dialect(sql), values)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        with self._explaining(), self._connection.transaction():
+            self.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        with self._explaining(), self._connection.transaction():
+            self.run(f"SET LOCAL lock_timeout = '{_WRITER_WAIT}'")
+            self.run("SELECT pg_advisory_xact_lock(?)", _lock_number("write"))
+            yield
+            self.run(f"NOTIFY {CHANNEL}")
+
+    @contextlib.contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        self.run("SELECT pg_advisory_lock(?)", _lock_number(name))
+        try:
+            yield
+        finally:
+            with contextlib.suppress(StoreError):  # A lost connection has let go already.
+                self.run("SELECT pg_advisory_unlock(?)", _lock_number(name))
+
+    def version(self) -> int:
+        exists = self.run(
+            "SELECT 1 FROM pg_tables "
+            "WHERE tablename = 'schema_version' AND schemaname = current_schema()"
+        )
+        return int(self.run("SELECT version FROM schema_version")[0][0]) if exists else 0
+
+    def set_version(self, version: int) -> None:
+        self.run("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER NOT NULL)")
+        self.run("DELETE FROM schema_version")
+        self.run("INSERT INTO schema_version VALUES (?)", version)
+
+    def scrub(self) -> None:
+        self.run("VACUUM labels, samples, runs, owners, models")
+
+    def changes(self) -> Iterator[None]:
+        """Yields once it listens, then whenever any node has written something."""
+        with self._explaining():
+            self._connection.execute(f"LISTEN {CHANNEL}")
+            yield
+            for _ in self._connection.notifies():
+                yield
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            cause = str(error).partition("\n")[0]
+            for secret in self._secrets:
+                cause = cause.replace(secret, "***")
+            raise StoreError(
+                f"cannot use PostgreSQL: {cause}; check that the server is up, and that the "
+                "setting `database` names a database in which its user may create tables"
+            ) from None
+
+
+def _dialect(sql: str) -> str:
+    return sql.replace("?", "%s").replace(" BLOB", " BYTEA")
+
+
+def _lock_number(name: str) -> int:
+    return xxhash.xxh3_64_intdigest(f"filterd {name}".encode()) >> 1

@@ -1,0 +1,105 @@
+"""Questions that people ask of the ledger. Nothing here changes it."""
+
+from typing import NamedTuple
+
+from filterd.classifier.votes import Origin
+from filterd.store.database import Database
+from filterd.store.tally import DAY
+
+_CORRECTION = f"origin = {Origin.CORRECTION:d} AND undone = 0"
+
+
+class Counts(NamedTuple):
+    ham: int
+    spam: int
+
+
+class RunSummary(NamedTuple):
+    run: int
+    started: int
+    source: str
+    user: str  # Its one user; "" if it was the site's, or several users'.
+    users: int
+    ham: int
+    spam: int
+    forgotten: int
+    undone: bool
+
+
+class LabelRecord(NamedTuple):
+    id: int
+    user: str
+    key: bytes
+    spam: bool
+    origin: Origin
+    run: int
+    learned: int
+
+
+def _counts(rows: list[tuple[int, int]]) -> Counts:
+    by_class = dict(rows)
+    return Counts(by_class.get(0, 0), by_class.get(1, 0))
+
+
+def message_counts(database: Database) -> Counts:
+    query = "SELECT spam, COUNT(DISTINCT key) FROM labels WHERE retired IS NULL GROUP BY spam"
+    return _counts(database.run(query))
+
+
+def counts_by_owner(database: Database) -> dict[str, Counts]:
+    """Those with most labels first."""
+    rows = database.run(
+        "SELECT owner, SUM(1 - spam), SUM(spam) FROM labels WHERE retired IS NULL "
+        "GROUP BY owner ORDER BY COUNT(*) DESC, owner"
+    )
+    return {owner: Counts(ham, spam) for owner, ham, spam in rows}
+
+
+def corrections_by_day(database: Database, first_day: int) -> dict[int, Counts]:
+    """Ham is mail rescued from Junk; spam, mail that got through. Each counts on its first day."""
+    rows = database.run(
+        f"SELECT day, SUM(1 - spam), SUM(spam) FROM (SELECT MIN(learned) / {DAY} AS day, spam "
+        f"FROM labels WHERE {_CORRECTION} GROUP BY owner, key, spam) AS corrections "
+        "WHERE day >= ? GROUP BY day",
+        first_day,
+    )
+    return {day: Counts(ham, spam) for day, ham, spam in rows}
+
+
+def last_learned(database: Database) -> int:
+    return int(database.run("SELECT COALESCE(MAX(learned), 0) FROM labels")[0][0])
+
+
+def runs(database: Database) -> list[RunSummary]:
+    """Newest first."""
+    rows = database.run(
+        "SELECT run, started, source, MIN(owner), COUNT(DISTINCT owner), "
+        "COALESCE(SUM(1 - spam), 0), COALESCE(SUM(spam), 0), COUNT(*) - COUNT(spam), MIN(undone) "
+        "FROM runs JOIN labels USING (run) GROUP BY run, started, source ORDER BY run DESC"
+    )
+    return [
+        RunSummary(
+            run, started, source, user * (users == 1), users, ham, spam, forgot, bool(undone)
+        )
+        for run, started, source, user, users, ham, spam, forgot, undone in rows
+    ]
+
+
+def labels_of_owner(database: Database, owner: str) -> list[LabelRecord]:
+    return _labels(database, "owner", owner)
+
+
+def labels_on_message(database: Database, key: bytes) -> list[LabelRecord]:
+    return _labels(database, "key", key)
+
+
+def _labels(database: Database, column: str, value: object) -> list[LabelRecord]:
+    rows = database.run(
+        "SELECT id, owner, key, spam, origin, run, learned FROM labels "
+        f"WHERE {column} = ? AND retired IS NULL ORDER BY id DESC",
+        value,
+    )
+    return [
+        LabelRecord(id, owner, key, bool(spam), Origin(origin), run, learned)
+        for id, owner, key, spam, origin, run, learned in rows
+    ]

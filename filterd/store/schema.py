@@ -1,0 +1,123 @@
+"""The tables, the same in SQLite and PostgreSQL. A released migration is never edited: add one."""
+
+from filterd.errors import StoreError
+from filterd.store.database import Database
+
+_VERSION_1 = """
+CREATE TABLE meta (name TEXT PRIMARY KEY, value BIGINT NOT NULL);
+
+CREATE TABLE runs (
+    run BIGINT PRIMARY KEY,
+    started BIGINT NOT NULL,
+    source TEXT NOT NULL
+);
+
+-- Every label ever given. Times are Unix times; the site is the owner ''.
+CREATE TABLE labels (
+    id BIGINT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    key BLOB NOT NULL,
+    spam INTEGER,                -- NULL forgets the message
+    origin INTEGER NOT NULL,
+    run BIGINT NOT NULL,
+    learned BIGINT NOT NULL,
+    undone INTEGER NOT NULL,
+    retired BIGINT,              -- NULL on the row that counts, else since when it has not
+    sender BIGINT NOT NULL,      -- a hash
+    delivered BIGINT NOT NULL,
+    tokenizer INTEGER NOT NULL,
+    digest BIGINT NOT NULL
+);
+CREATE INDEX labels_by_key ON labels (key, owner);
+CREATE INDEX labels_by_owner ON labels (owner);
+CREATE INDEX labels_by_run ON labels (run);
+CREATE INDEX labels_by_digest ON labels (digest);
+
+-- Hashed tokens, once for all the labels that share them.
+CREATE TABLE samples (digest BIGINT PRIMARY KEY, tokens BLOB NOT NULL);
+
+-- The ledger's generation at an owner's last change, and what their overlay was fitted from.
+CREATE TABLE owners (
+    owner TEXT PRIMARY KEY,
+    changed BIGINT NOT NULL,
+    fitted BIGINT NOT NULL,
+    fitted_on TEXT NOT NULL
+);
+
+-- Each model file, for every node to copy. NULL data removes the file.
+CREATE TABLE models (name TEXT PRIMARY KEY, revision BIGINT NOT NULL, data BLOB);
+CREATE INDEX models_by_revision ON models (revision);
+
+-- What scans have seen. Mailboxes, files and messages are hashes.
+CREATE TABLE mailboxes (
+    mailbox BIGINT PRIMARY KEY,
+    scanned BIGINT NOT NULL,
+    files_junk INTEGER NOT NULL, -- whether flagged mail has been seen to arrive in Junk
+    tokenizer INTEGER NOT NULL
+);
+CREATE TABLE files (
+    mailbox BIGINT NOT NULL,
+    file BIGINT NOT NULL,
+    message BIGINT NOT NULL,
+    PRIMARY KEY (mailbox, file)
+);
+CREATE TABLE places (
+    mailbox BIGINT NOT NULL,
+    message BIGINT NOT NULL,
+    junk INTEGER NOT NULL,
+    due BIGINT,                  -- when it may get a passive label; NULL if it is done with
+    sorted INTEGER NOT NULL,
+    vanished BIGINT,             -- since when it has been in no folder
+    PRIMARY KEY (mailbox, message)
+);
+
+CREATE TABLE tallies (
+    node TEXT NOT NULL,
+    day INTEGER NOT NULL,
+    verdict TEXT NOT NULL,
+    messages BIGINT NOT NULL,
+    PRIMARY KEY (node, day, verdict)
+);
+"""
+
+MIGRATIONS = [_VERSION_1]
+
+
+def checked_version(database: Database) -> int:
+    version = database.version()
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"{database.name} is from a newer release of filterd (format {version}; this release "
+            f"reads up to {len(MIGRATIONS)}) and was left as it is; upgrade filterd"
+        )
+    return version
+
+
+def migrate(database: Database, target: int | None = None) -> None:
+    """Bring the schema up to `target`, by default the newest. Call inside `writing`."""
+    target = target or len(MIGRATIONS)
+    for script in MIGRATIONS[checked_version(database) : target]:
+        for statement in script.split(";\n"):
+            if statement.strip():
+                database.run(statement)
+    database.set_version(target)
+
+
+def read_meta(database: Database, name: str) -> int:
+    rows = database.run("SELECT value FROM meta WHERE name = ?", name)
+    return int(rows[0][0]) if rows else 0
+
+
+def write_meta(database: Database, name: str, value: int) -> None:
+    database.run(
+        "INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+        name,
+        value,
+    )
+
+
+def advance(database: Database, counter: str, by: int = 1) -> int:
+    """The counter's new value. Call inside `writing`."""
+    value = read_meta(database, counter) + by
+    write_meta(database, counter, value)
+    return value

@@ -1,0 +1,87 @@
+"""Keeping the ledger bounded: old history, and the oldest labels past a limit, are dropped."""
+
+import socket
+import time
+
+from filterd.store.connection import Store
+from filterd.store.database import batches, slots
+from filterd.store.schema import read_meta, write_meta
+from filterd.store.tally import DAY, drop_finished_days, read_tallies, today
+from filterd.store.training import BEST_FIRST
+
+HISTORY_DAYS = 90
+LABEL_LIMIT = 1_000_000  # Of each class.
+TALLY_DAYS = 400
+
+
+def tidy_daily(store: Store) -> None:
+    if read_meta(store.database, "tidied") != today():
+        tidy(store, int(time.time()))
+
+
+def tidy(store: Store, now: int) -> None:
+    database, horizon = store.database, now - HISTORY_DAYS * DAY
+    for spam in 0, 1:
+        current = "FROM labels WHERE retired IS NULL AND spam = ?"
+        excess = database.run(f"SELECT COUNT(*) {current}", spam)[0][0] - LABEL_LIMIT
+        if excess <= 0:
+            continue
+        query = f"SELECT id, owner {current} {BEST_FIRST} LIMIT ? OFFSET ?"
+        for rows in batches(database.run(query, spam, excess, LABEL_LIMIT)):
+            with database.writing():
+                ids = [row[0] for row in rows]
+                database.run(f"DELETE FROM labels WHERE id IN ({slots(ids)})", *ids)
+                store.ledger.mark_changed({row[1] for row in rows})
+    with database.writing():
+        database.run("DELETE FROM labels WHERE retired < ?", horizon)
+        drop_orphans(store)
+        database.run("DELETE FROM tallies WHERE day < ?", now // DAY - TALLY_DAYS)
+        write_meta(database, "tidied", now // DAY)
+        if store.replaced_a_lost_ledger < now - 30 * DAY:
+            database.run("DELETE FROM meta WHERE name = 'replaced'")
+    with database.writing():
+        # A mailbox that nobody scans any more, and messages that left theirs long ago.
+        abandoned = "SELECT mailbox FROM mailboxes WHERE scanned < ?"
+        for table in "files", "places", "mailboxes":
+            database.run(f"DELETE FROM {table} WHERE mailbox IN ({abandoned})", now - 400 * DAY)
+        database.run("DELETE FROM places WHERE vanished < ?", horizon)
+
+
+def drop_orphans(store: Store) -> None:
+    """Call inside `writing`."""
+    for table, column in ("samples", "digest"), ("runs", "run"):
+        store.database.run(
+            f"DELETE FROM {table} WHERE NOT EXISTS "
+            f"(SELECT 1 FROM labels WHERE labels.{column} = {table}.{column})"
+        )
+
+
+def purge(store: Store, owner: str) -> int:
+    """Erase an owner's labels for good, and say how many messages they were on."""
+    database = store.database
+    with database.writing():
+        count = database.run("SELECT COUNT(DISTINCT key) FROM labels WHERE owner = ?", owner)
+        database.run("DELETE FROM labels WHERE owner = ?", owner)
+        drop_orphans(store)
+        store.ledger.mark_changed([])
+        database.run("DELETE FROM owners WHERE owner = ?", owner)
+        store.models.remove_overlay(owner)
+    return int(count[0][0])
+
+
+def share_tallies(store: Store) -> None:
+    """Put this machine's daily counts where every node's `status` can see them."""
+    node = node_name(store)
+    known = store.database.run("SELECT day, verdict, messages FROM tallies WHERE node = ?", node)
+    if news := set(read_tallies(store.state)).difference(known):
+        with store.database.writing():
+            store.database.run_many(
+                "INSERT INTO tallies VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (node, day, verdict) DO UPDATE SET messages = excluded.messages",
+                [(node, *tally) for tally in news],
+            )
+    drop_finished_days(store.state)
+
+
+def node_name(store: Store) -> str:
+    return f"{socket.gethostname()}:{store.state.path}"
