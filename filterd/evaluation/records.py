@@ -4,6 +4,7 @@ csv.Sniffer judges by punctuation, which prose is full of. Here the right readin
 puts a label in most rows.
 """
 
+import contextlib
 import csv
 import functools
 import io
@@ -93,10 +94,11 @@ def _filled(rows: Iterator[tuple[int, list[str]]]) -> list[Record]:
 
 def _line_by_line(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(lines, 1):
-        try:
-            yield number, next(_reader([line], delimiter=delimiter))
-        except csv.Error:
-            yield number, line.rstrip("\n").split(delimiter)
+        cells = line.rstrip("\n").split(delimiter)
+        if '"' in line:
+            with contextlib.suppress(csv.Error):
+                cells = next(_reader([line], delimiter=delimiter))
+        yield number, cells
 
 
 def _quoted(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:

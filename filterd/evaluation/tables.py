@@ -98,7 +98,7 @@ def _split_heading(
     # "text,spam" is a header, though it looks like a row.
     below = {r.cell(label).isalpha() for r in records[first + 1 :] if r.label(label) is not None}
     if records[first].cell(label).isalpha() and (
-        below == {False} or all(map(_is_column_name, records[first].cells))
+        below == {False} or sum(map(_is_column_name, records[first].cells)) > 1
     ):
         first += 1
     wide = [n for n in range(first) if _is_wide(records[n])]
@@ -192,8 +192,7 @@ def _text(record: Record, label: int, columns: Sequence[int] | None, delimiter: 
         return "\n".join(map(record.cell, columns)).strip()
     cells = list(record.cells)
     del cells[label : label + 1 or None]
-    # The reader has dropped any space after a delimiter.
-    return f"{delimiter} ".join(cells).strip()
+    return delimiter.join(cells).strip()
 
 
 def _label(record: Record, column: int) -> bool:

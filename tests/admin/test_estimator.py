@@ -5,19 +5,30 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from filterd.admin.estimator import SpamFilter
+from filterd.classifier.votes import SITE
 from filterd.config import Settings
+from filterd.learning.refit import refit_overlays
+from filterd.learning.teaching import teach
+from filterd.store.connection import open_store
 from tests.support import mail
 
+PASSED = "X-Spam-Checker-Version: filterd 0.1.0\nX-Spam-Status: No, score=0.4\n"
 BLOCK = '[{sender = "blocked.example", action = "block"}]'
 
 
 @pytest.mark.parametrize("user", [(), ("-u", "alice")], ids=["site", "user"])
 def test_an_export_agrees_with_check(filterd, trained, tmp_path, user):
-    filterd("learn", *user, "--spam", mail.write_folder(tmp_path / "news", [mail.newsletter(0)]))
+    # With no refit, as when a daemon has just seen these corrections.
+    settings = Settings(state=str(trained))
+    teach(settings, mail.newsletter(0, PASSED), SITE, True)
+    teach(settings, mail.ham(3), "alice", True)
+    with open_store(settings) as store:
+        refit_overlays(store, [SITE, "alice"])
     messages = [
         mail.ham(1),
         mail.spam(1).replace(b"\n", b"\r\n"),
-        mail.newsletter(0),  # Spam through the overlay.
+        mail.newsletter(0),
+        mail.ham(3),
         mail.compose("ann@example.org", "Grüße", mail.GTUBE, "1"),
         mail.compose("ann@blocked.example", "lunch", mail.HAM_WORDS, "2"),
         mail.ham(2) + b"caf\xe9\n",
@@ -27,10 +38,9 @@ def test_an_export_agrees_with_check(filterd, trained, tmp_path, user):
     filterd("export", *options, tmp_path / "model.joblib")
     model = joblib.load(tmp_path / "model.joblib")
 
-    assert any(model.overlays_)
     for given in messages, [raw.decode(errors="surrogateescape") for raw in messages]:
         verdicts = [line["verdict"] == "spam" for line in checked]
-        assert model.predict(given).tolist() == verdicts == [0, 1, 1, 1, 1, 0]
+        assert model.predict(given).tolist() == verdicts == [0, 1, 1, bool(user), 1, 1, 0]
         assert model.decision_function(given) == pytest.approx([c["margin"] for c in checked])
         spam = [line["probability"] for line in checked]
         assert model.predict_proba(given)[:, 1] == pytest.approx(spam, abs=1e-4)

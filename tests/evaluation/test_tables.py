@@ -33,7 +33,7 @@ SAVED = {
     "spaces after commas": shaped('{label}, "{text}"'),
     "capitals": shaped("{label}\t{text}", ("Ham", "SPAM")),
     "formatted numbers": shaped("{text};{label}", ("0,00", "1.0E+00")),
-    "booleans": shaped("{text};{label}", ("FALSE", "TRUE")),
+    "booleans": shaped("{text};{label}", ("FALSE", "TRUE"), "message;spam\n"),
     "a column named spam": shaped('"{text}",{number}', head="text,spam\n"),
     "unknown names and padding": shaped('{label},"{text}",,,', head="v1,v2,,,\n"),
     "a title alone": shaped("{label}\t{text}", head="My labelled messages of March\n\n"),
@@ -65,6 +65,10 @@ def test_a_quote_that_never_closes_swallows_no_row():
     assert [text for text, _ in read(table)] == texts
 
 
+def test_an_unquoted_delimiter_stays_in_the_text():
+    assert read("spam,Win $1,000, now\nham,Hi\n") == [("Win $1,000, now", True), ("Hi", False)]
+
+
 def test_a_quoted_cell_may_be_a_long_message():
     text = "Dear friend,\n\nyou won 1\n" * 20_000 + "Bye"
     assert read(f'"{text}",1\nHello,0\n') == [(text, True), ("Hello", False)]
@@ -87,7 +91,7 @@ def test_options_settle_what_is_ambiguous():
         ("", "empty"),
         ("one column\nonly\n", "no columns"),
         ("label,text\n", "no row has both"),
-        ("text,spam\n", "no rows"),
+        ("id,text,spam\n", "no rows"),
         ("good,Hello there\nbad,Win cash\n", "line 2 reads 'bad,Win cash'"),
         ("label,text\nmaybe,Hi\nham,Yo\nspam,Win\n", "line 2 has the label 'maybe'"),
         ("spma,Win\nham,Yo\nspam,Win\n", "line 1 has the label 'spma'"),
