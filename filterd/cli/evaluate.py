@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -151,15 +152,18 @@ def _measure(call: _Call, reader: "Reader", settings: Settings) -> None:
     from filterd.evaluation.measuring import learning_curve, measure
     from filterd.evaluation.summary import of_results
 
-    plan = _plan(call, reader, settings)
+    with _busy("Reading"):
+        plan = _plan(call, reader, settings)
     each = {kind: replace(settings, model=kind) for kind in call.kinds or [settings.model]}
-    results = [measure(plan, of_kind) for of_kind in each.values()]
+    with _busy(f"Learning {len(plan.learned):,} messages and testing"):
+        results = [measure(plan, of_kind) for of_kind in each.values()]
     summary = of_results(results, plan, reader.notes)
     _show(call, summary, results_text(summary, results))
     if call.html:
         from filterd.evaluation.report import results_page
 
-        curves = {r.kind: learning_curve(plan, each[r.kind], r.scores) for r in results}
+        with _busy("Measuring the learning curve"):
+            curves = {r.kind: learning_curve(plan, each[r.kind], r.scores) for r in results}
         call.html.write_bytes(results_page(summary, results, curves))
 
 
@@ -195,6 +199,12 @@ def _ledger_samples(settings: Settings) -> list["Sample"]:
             "name labelled mail with --spam and --ham, --maildir or --table"
         )
     return list(map(from_ledger, examples))
+
+
+def _busy(doing: str) -> AbstractContextManager[object]:
+    from rich.console import Console
+
+    return Console(stderr=True).status(doing) if sys.stderr.isatty() else nullcontext()
 
 
 def _show(call: _Call, summary: "Summary", lines: Iterable[str]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filterd.config import Settings
 from filterd.errors import FilterdError, InputError
-from filterd.evaluation.samples import Sample, from_mail, from_text
+from filterd.evaluation.samples import MailSampler, Sample, from_text
 from filterd.evaluation.tables import TableOptions, read_table
 from filterd.evaluation.trial import Filed
 from filterd.mail.files import read_message
@@ -21,6 +21,7 @@ class Reader:
 
     def __init__(self, settings: Settings, table_options: TableOptions, mbox: bool) -> None:
         self._settings, self._table_options, self._mbox = settings, table_options, mbox
+        self._sampler = MailSampler()
         self._notes: list[str] = []
         self._skipped: list[FilterdError] = []
 
@@ -44,7 +45,7 @@ class Reader:
             for mail in read_paths([path], self._mbox, self._settings.max_message_size):
                 if mail.problem is None:
                     source = f"{mail.source}:{mail.number}" if mail.number else mail.source
-                    yield from_mail(mail.raw, spam, source)
+                    yield self._sampler.sample(mail.raw, spam, source)
                 elif isinstance(mail.problem, InputError) and mail.source != path:
                     self._skipped.append(mail.problem)  # A stray file in a folder of mail.
                 else:
@@ -70,7 +71,7 @@ class Reader:
         for filed in self.filed(paths):
             labels[filed.label] += 1
             if filed.label is not None:
-                yield from_mail(filed.raw, filed.label, filed.source)
+                yield self._sampler.sample(filed.raw, filed.label, filed.source)
         if labels[None]:
             self._notes.append(
                 f"Left out as unread, or marked junk, outside Junk: {labels[None]:,}."

@@ -24,10 +24,16 @@ class Scored:
     sample: Sample
     margin: float
     points: float
+    probability: float
 
     @property
     def is_wrong(self) -> bool:
         return (self.margin >= 0) != self.sample.example.spam
+
+    @property
+    def doubt(self) -> float:
+        """The probability of the other label. The margin leans towards ham, so it would not do."""
+        return 1 - self.probability if self.sample.example.spam else self.probability
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,9 +57,9 @@ class Scores:
     @property
     def doubted(self) -> list[Scored]:
         """The surest errors, once each: where the label is likeliest to be the wrong one."""
-        wrong = sorted((one for one in self.scored if one.is_wrong), key=lambda s: -abs(s.margin))
+        wrong = [one for one in self.scored if one.is_wrong]
         first_copies: dict[bytes, Scored] = {}
-        for one in wrong:
+        for one in sorted(wrong, key=lambda one: (-one.doubt, -abs(one.margin))):
             first_copies.setdefault(one.sample.example.key, one)
         return list(first_copies.values())[:_DOUBTED]
 
@@ -96,5 +102,5 @@ def _score(splits: Sequence[Split], models: Sequence[Model]) -> Scores:
     for split, model in zip(splits, models, strict=True):
         for sample in split.test:
             margin = model.margin(sample.example.tokens)
-            scored.append(Scored(sample, margin, model.points(margin)))
+            scored.append(Scored(sample, margin, model.points(margin), model.probability(margin)))
     return Scores(tuple(scored), round(sum(m.ham + m.spam for m in models) / len(models)))

@@ -9,8 +9,9 @@ from filterd.classifier.tokens import tokenize
 from filterd.mail.key import message_key
 from filterd.mail.message import Message, parse, plain_message
 
-# Enough to name a message's words afterwards, without holding every attachment in memory.
-_KEPT_BYTES = 64 * 1024
+# Mail is kept only to name the telling words afterwards. They are common, so some of it will do.
+_KEPT_OF_MESSAGE = 64 << 10
+_KEPT_OF_CLASS = 32 << 20
 _EXCERPT = 100
 
 
@@ -31,10 +32,16 @@ class Sample:
         return None if self.content is None else parse(self.content)
 
 
-def from_mail(raw: bytes, spam: bool, source: str) -> Sample:
-    message = parse(raw)
-    example = Example(tokenize(message), spam, message_key(raw))
-    return Sample(example, source, excerpt(message.header("subject")), raw[:_KEPT_BYTES])
+class MailSampler:
+    def __init__(self) -> None:
+        self._room = {False: _KEPT_OF_CLASS, True: _KEPT_OF_CLASS}
+
+    def sample(self, raw: bytes, spam: bool, source: str) -> Sample:
+        message = parse(raw)
+        example = Example(tokenize(message), spam, message_key(raw))
+        kept = raw[:_KEPT_OF_MESSAGE] if self._room[spam] > 0 else b""
+        self._room[spam] -= len(kept)
+        return Sample(example, source, excerpt(message.header("subject")), kept)
 
 
 def from_text(text: str, spam: bool, source: str) -> Sample:

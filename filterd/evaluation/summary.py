@@ -116,6 +116,7 @@ def _result_json(result: Result) -> Json:
             "source": one.sample.source,
             "label": label(one.sample.example.spam),
             "score": one.points,
+            "probability": one.probability,
             "margin": one.margin,
             "excerpt": one.sample.excerpt,
         }

@@ -1,6 +1,6 @@
 """The words that tell most for each class: those with a great weight that also occur often."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -13,7 +13,7 @@ from filterd.classifier.tokens import Tokens, token_names
 from filterd.evaluation.samples import Sample
 
 _SHOWN = 10
-_LOOKED_UP = 200  # A word may stand beyond the part of each message that is kept.
+_LOOKED_UP = 200  # A word may occur only in mail that was not kept.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +43,7 @@ def telling_words(
             if strength[place] <= 0:
                 return
             holding = holders[occurrences == hashes[place]]
-            message = min((samples[n] for n in holding), key=_size).message()
-            if message and (name := token_names(message).get(int(hashes[place]))):
+            if name := _name(int(hashes[place]), (samples[n] for n in holding)):
                 spam = int(is_spam[holding].sum())
                 yield Word(name, float(weights[place]), spam, len(holding) - spam)
 
@@ -58,5 +57,8 @@ def _weights(model: Model, hashes: NDArray[np.uint32]) -> NDArray[np.float64]:
     return model.contributions(tokens) / np.where(values == 0, 1, values)
 
 
-def _size(sample: Sample) -> int:
-    return len(sample.content or "")
+def _name(word: int, holders: Iterable[Sample]) -> str | None:
+    kept = (sample for sample in holders if sample.content)
+    shortest = min(kept, key=lambda sample: len(sample.content or ""), default=None)
+    message = shortest.message() if shortest else None
+    return token_names(message).get(word) if message else None

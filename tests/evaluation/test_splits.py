@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from filterd.errors import InputError
-from filterd.evaluation.samples import from_mail, from_text
+from filterd.evaluation.samples import MailSampler, from_text
 from filterd.evaluation.splits import hold_out, k_fold, separate, thinned
 from tests.support import mail
 
@@ -45,7 +45,7 @@ def test_copies_never_straddle_and_both_classes_always_train(numbers, folds, sha
 
 def test_a_redelivered_message_and_a_respaced_row_are_copies():
     again = mail.ham(1, "Received: by mx\nX-Spam-Score: 0.1\n").replace(b"\n", b"\r\n")
-    assert len(keys([from_mail(mail.ham(1), False, "a"), from_mail(again, False, "b")])) == 1
+    assert len(keys(MailSampler().sample(raw, False, "") for raw in (mail.ham(1), again))) == 1
     assert len(keys([from_text("Call  ME", False, "a"), from_text("call me", True, "b")])) == 1
 
 
