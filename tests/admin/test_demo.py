@@ -61,7 +61,7 @@ def test_example_mail_is_distinct_and_names_only_reserved_domains():
     raws = [mail.raw for mail in read_paths([str(EXAMPLE_MAIL)])]
     assert len(set(map(message_key, raws))) == len(raws) == 86
     for message in map(parse, raws):
-        values = [value for values in message.fields.values() for value in values]
+        values = [message.header(name) for name in message.fields]
         text = " ".join(values + [text for _, text in message.texts])
         assert "\ufffd" not in text
         for host in re.findall(r"(?:@|://)([\w.-]*\w)", text):
