@@ -4,8 +4,12 @@ import shutil
 import pytest
 from hypothesis import settings
 
+from filterd.config import load_settings
+from filterd.store.connection import open_store
+from tests.support import postgres
 from tests.support.cli import Filterd
 from tests.support.mail import write_training_mail
+from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -51,3 +55,26 @@ def trained(trained_template, state):
     """Makes `state` a trained one."""
     shutil.copytree(trained_template, state)
     return state
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if reason := postgres.unavailable():
+        pytest.skip(reason)
+    with postgres.Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request):
+    """The `database` setting of an empty store of each kind."""
+    if request.param == "sqlite":
+        return ""
+    return request.getfixturevalue("postgres_server").new_database()
+
+
+@pytest.fixture
+def site(state, database):
+    settings = load_settings(state=str(state), database=database)
+    with open_store(settings) as store:
+        yield Site(settings, store)

@@ -1,4 +1,4 @@
-"""What filterd knows, how well it does, and what to do next. A broken part is reported, not fatal."""
+"""What filterd knows, how well it does, and what to do next. A broken part is only reported."""
 
 from collections import Counter
 from dataclasses import dataclass, field

@@ -61,7 +61,7 @@ def _refit(settings: Settings) -> None:
         signal.signal(stopping, signal.SIG_DFL)
     if prctl := getattr(ctypes.CDLL(None), "prctl", None):
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    os.nice(10)  # Mail comes first.
+    os.nice(2)  # Mail comes first, but a busy machine must still learn.
     try:
         with open_store(settings) as store:
             refit(store, settings)

@@ -108,14 +108,14 @@ class Watcher:
                     for mailbox in by_root.get(folder, ()):
                         self._tell(mailbox)
         except (OSError, RuntimeError) as error:
-            self._is_watching = False
-            self._tell(None)
             self._log.warning(
                 "watch_failed",
                 cause=str(error),
                 cure="raise fs.inotify.max_user_watches and max_user_instances",
                 rescan_seconds=UNWATCHED_RESCAN_SECONDS,
             )
+            self._is_watching = False
+            self._tell(None)
 
     def _tell(self, mailbox: Mailbox | None) -> None:
         """None stands for all."""

@@ -13,7 +13,7 @@ import xxhash
 
 from filterd.errors import InputError
 from filterd.store.database import Database, slots
-from filterd.store.schema import MIGRATIONS, checked_version, migrate
+from filterd.store.schema import checked_version, is_outdated, migrate
 from filterd.store.sqlite import DamagedError, SQLite
 from filterd.store.state import State
 
@@ -53,7 +53,7 @@ def open_backup(path: Path, state: State) -> Iterator[SQLite]:
                 f"{path} is damaged, cut short, or not from `filterd backup`: its checksum is "
                 "wrong. Nothing was changed; try another backup"
             )
-        if checked_version(backup) == len(MIGRATIONS):
+        if not is_outdated(backup):
             yield backup
             return
     with tempfile.TemporaryDirectory() as folder:

@@ -11,7 +11,7 @@ from filterd.errors import UnavailableError
 from filterd.store.database import Database
 from filterd.store.ledger import Ledger
 from filterd.store.models import Models
-from filterd.store.schema import MIGRATIONS, checked_version, migrate, read_meta, write_meta
+from filterd.store.schema import checked_version, is_outdated, migrate, read_meta, write_meta
 from filterd.store.sqlite import SQLite
 from filterd.store.state import State
 
@@ -34,7 +34,7 @@ def open_store(settings: Settings) -> Iterator[Store]:
     state = State(settings.state)
     state.create()
     with contextlib.closing(connect(settings, state)) as database:
-        if checked_version(database) < len(MIGRATIONS):
+        if is_outdated(database):
             _upgrade(database, state)
         yield Store(state, database, Ledger(database), Models(database, state))
 
@@ -60,7 +60,7 @@ def _upgrade(database: Database, state: State) -> None:
     witness = state.path / "ledger-started"
     with database.lock("upgrade"):
         version = checked_version(database)
-        if 0 < version < len(MIGRATIONS):
+        if version and is_outdated(database):
             from filterd.store.backup import write_backup
 
             write_backup(database, state, state.path / f"format-{version}.backup")

@@ -93,6 +93,10 @@ def checked_version(database: Database) -> int:
     return version
 
 
+def is_outdated(database: Database) -> bool:
+    return checked_version(database) < len(MIGRATIONS)
+
+
 def migrate(database: Database, target: int | None = None) -> None:
     """Bring the schema up to `target`, by default the newest. Call inside `writing`."""
     target = target or len(MIGRATIONS)

@@ -1,0 +1,32 @@
+from tests.support.mail import ham, spam
+from tests.support.maildirs import stamped
+
+
+def test_a_new_state_says_what_to_do(filterd):
+    assert "20 more ham and 20 more spam" in filterd("status").out.splitlines()[-1]
+
+
+def test_one_screen_shows_traffic_and_corrections_each_way(filterd, trained):
+    for message in ham(0), spam(0):
+        filterd("filter", stdin=message)
+    filterd("learn", "--no-sync", "-u", "alice", "--spam", stdin=stamped(spam(1), False))
+    filterd("learn", "--no-sync", "-u", "alice", "--ham", stdin=stamped(ham(1), True))
+    screen = filterd("status").out
+    for words in "61 ham, 61 spam", "2 messages", "50% of", "1 corrected to ham", "learn --sync":
+        assert words in screen
+    assert len(screen.splitlines()) <= 24
+
+
+def test_a_lost_ledger_is_reported_and_its_model_goes_on(filterd, trained):
+    (trained / "ledger.db").unlink()
+    filterd("learn", "--ham", stdin=ham(0))
+    assert "ledger was lost" in filterd("status").out
+    assert filterd.json("check", stdin=spam(0))[0]["verdict"] == "spam"
+
+
+def test_a_damaged_ledger_is_reported_and_stops_no_mail(filterd, trained):
+    ledger = trained / "ledger.db"
+    ledger.write_bytes(ledger.read_bytes()[:5000])
+    assert "is damaged" in filterd("status", exits=74).out
+    assert "restore" in filterd("learn", "--ham", stdin=ham(0), exits=74).err
+    assert "X-Spam-Flag: YES" in filterd("filter", stdin=spam(0)).out

@@ -1,0 +1,180 @@
+import gzip
+import time
+
+import pytest
+
+from filterd.learning import scan
+from tests.support.mail import GTUBE, compose, ham, newsletter, spam
+from tests.support.maildirs import DAY, Maildir, stamped
+
+
+@pytest.fixture
+def maildir(tmp_path):
+    return Maildir(tmp_path / "Maildir")
+
+
+def test_folders_give_labels(site, maildir):
+    (maildir.root / "dovecot-keywords").write_text("0 $Forwarded\n1 Junk\n")
+    cases = [
+        ("", "S", "ham passive"),
+        ("Archive", "Sa", "ham passive"),
+        ("Junk", None, "spam passive"),
+        ("Spam.Old", "Sb", "spam passive"),
+        ("", None, None),
+        ("", "ST", None),
+        ("", "Sb", None),
+        ("Junk", "T", None),
+        ("Trash", "S", None),
+        ("Sent", "S", None),
+        ("Entw&APw-rfe", "S", None),
+    ]
+    for number, (folder, flags, _) in enumerate(cases):
+        maildir.add(gzip.compress(ham(number)) if number % 2 else ham(number), folder, flags)
+    before = maildir.snapshot()
+    site.scan(maildir.root)
+    assert [site.label(ham(n)) for n in range(len(cases))] == [label for *_, label in cases]
+    assert maildir.snapshot() == before
+
+
+def test_mail_is_learned_once_read(site, maildir):
+    path = maildir.add(ham(0), flags=None)
+    site.scan(maildir.root)
+    maildir.flag(path, "S")
+    site.scan(maildir.root)
+    assert site.label(ham(0)) == "ham passive"
+
+
+@pytest.mark.parametrize("uploaded", [False, True])
+def test_a_move_is_a_correction_each_way_and_emptying_junk_is_not(site, maildir, uploaded):
+    def move(path, folder):
+        if uploaded:
+            path.unlink()
+            site.scan(maildir.root)
+        path = (
+            maildir.add(b"X-TUID: a\n" + ham(0), folder, "")
+            if uploaded
+            else maildir.move(path, folder)
+        )
+        site.scan(maildir.root)
+        return path
+
+    path = maildir.add(ham(0), flags="")
+    site.scan(maildir.root)
+    for folder, label in ("Junk", "spam"), ("", "ham"), ("Junk", "spam"), ("Trash", "spam"):
+        path = move(path, folder)
+        assert site.label(ham(0)) == f"{label} correction"
+
+
+def test_a_stamp_is_evidence_of_a_move(site, maildir):
+    maildir.add(stamped(spam(0), False), "Junk")
+    maildir.add(stamped(spam(1), True), "Junk")
+    maildir.add(stamped(ham(0), True), flags=None)
+    maildir.add(stamped(spam(2, "X-Bogosity: Spam\n"), False), "Junk")
+    maildir.add(stamped(spam(3, "X-Bogosity: Spam\n"), True))
+    site.scan(maildir.root)
+    assert [site.label(raw) for raw in (spam(0), ham(0), spam(2), spam(3))] == [
+        "spam correction",
+        "ham correction",
+        "spam passive",
+        None,
+    ]
+
+
+def test_flagged_spam_in_an_inbox_with_no_junk_rule_is_never_ham(site, maildir):
+    maildir.add(stamped(spam(0), True), days_old=30)
+    maildir.add(stamped(spam(1), False), "Junk")
+    site.scan(maildir.root)
+    maildir.add(stamped(spam(2), True), "Junk")  # The rule is installed.
+    site.scan(maildir.root, now=int(time.time()) + 30 * DAY)
+    assert site.label(spam(0)) is None
+
+
+def test_filterds_own_verdicts_wait_and_never_junk_a_correspondent(site, maildir):
+    mails = [ham(0), spam(0), newsletter(1)]
+    for raw, is_spam in zip(mails, (False, True, True), strict=True):
+        maildir.add(stamped(raw, is_spam), "Junk" * is_spam)
+    maildir.add(newsletter(0))
+    site.scan(maildir.root)
+    assert [site.label(raw) for raw in mails] == [None, None, None]
+    site.scan(maildir.root, now=int(time.time()) + 4 * DAY)
+    assert [site.label(raw) for raw in mails] == ["ham passive", "spam passive", None]
+
+
+def test_a_second_delivery_is_not_a_move(site, maildir):
+    maildir.add(stamped(b"Received: by a id 1\n" + spam(0), False), "Junk")
+    site.scan(maildir.root)
+    maildir.add(stamped(b"Received: by a id 2\n" + spam(0), False), days_old=9)
+    site.scan(maildir.root)
+    assert site.label(spam(0)) == "spam correction"
+
+
+def test_a_copy_on_each_side_is_not_spam(site, maildir):
+    maildir.add(ham(0), "Junk")
+    maildir.add(ham(0))
+    site.scan(maildir.root)
+    assert site.label(ham(0)) == "ham passive"
+
+
+def test_a_persons_label_outranks_a_folder(site, maildir):
+    site.learn([spam(0)], True)
+    maildir.add(spam(0))
+    site.scan(maildir.root)
+    assert site.label(spam(0)) == "spam explicit"
+
+
+@pytest.mark.parametrize("how", ["forget", "undo"])
+def test_a_label_taken_back_returns_only_with_a_move(site, maildir, how):
+    path = maildir.add(ham(0))
+    site.scan(maildir.root)
+    site.learn([ham(0)], None) if how == "forget" else site.store.ledger.set_undone(True, 1)
+    path = maildir.move(maildir.flag(path, "RS"), "Archive")
+    site.scan(maildir.root)
+    assert site.label(ham(0)) is None
+    maildir.move(path, "Junk")
+    site.scan(maildir.root)
+    assert site.label(ham(0)) == "spam correction"
+
+
+def test_a_rescan_opens_only_what_changed(site, maildir, monkeypatch):
+    paths = [maildir.add(ham(n), flags="S" * (n % 2)) for n in range(6)]
+    site.scan(maildir.root)
+    opened, read = [], scan.read_message
+    monkeypatch.setattr(scan, "read_message", lambda *args: opened.append(args[0]) or read(*args))
+    maildir.flag(paths[1], "FS")
+    new = maildir.add(ham(9))
+    site.scan(maildir.root)
+    assert opened == [str(new)]
+
+
+def test_a_file_that_vanishes_in_mid_scan_is_no_fault(site, maildir, monkeypatch):
+    paths, read = [maildir.add(ham(n)) for n in range(2)], scan.read_message
+
+    def read_and_expunge(*args):
+        raw = read(*args)
+        for path in paths:
+            if str(path) != args[0]:
+                path.unlink()
+        return raw
+
+    monkeypatch.setattr(scan, "read_message", read_and_expunge)
+    report = site.scan(maildir.root)
+    assert (report.problems, report.changed) == ([], 1)
+
+
+def test_encrypted_mail_and_gtube_are_counted_and_not_learned(site, maildir):
+    maildir.add(b"CRYPTED\x03\x07" + bytes(range(256)), "Junk")
+    maildir.add(compose("a@example.org", "test", GTUBE, "id"), "Junk")
+    report = site.scan(maildir.root)
+    assert report.changed == 0
+    assert report.folders[1].counts == {"messages": 2, "encrypted": 1, "skipped": 1}
+
+
+def test_a_newer_tokenizer_refreshes_labels_without_changing_them(site, maildir, monkeypatch):
+    maildir.add(stamped(spam(0), False), "Junk")
+    site.scan(maildir.root)
+    newer = scan.TOKENIZER_VERSION + 1
+    for module in "scan", "teaching":
+        monkeypatch.setattr(f"filterd.learning.{module}.TOKENIZER_VERSION", newer)
+    site.scan(maildir.root)
+    assert site.store.database.run("SELECT tokenizer FROM labels") == [(newer,)]
+    assert site.label(spam(0)) == "spam correction"

@@ -1,0 +1,156 @@
+"""People sorting their mail over IMAP, with real Postfix, Dovecot and mbsync."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.cli import BIN, Filterd
+from tests.support.daemon import Daemon, wait_until
+from tests.support.mail import ham, newsletter, spam
+from tests.support.mailstack import ALICE, BOB, CONFIG, MailStack, crlf, unavailable
+
+pytestmark = pytest.mark.skipif(bool(unavailable()), reason=str(unavailable()))
+
+
+def move_all(stack, source, target):
+    with stack.imap() as imap:
+        imap.create(target)
+        imap.select(source)
+        assert imap.uid("MOVE", "1:*", target)[0] == "OK"
+
+
+def upload(stack, folder, messages, flags=None):
+    with stack.imap() as imap:
+        imap.create(folder)
+        for message in messages:
+            assert imap.append(folder, flags, None, crlf(message))[0] == "OK"
+
+
+def test_dragging_a_newsletter_to_junk_and_back(trained, filterd):
+    def labels():
+        return sorted(label["label"] for label in filterd.json("history", "-u", "alice"))
+
+    def settled(wanted):
+        wait_until(lambda: labels() == wanted, explain=lambda: daemon.output)
+        wait_until(lambda: not filterd.json("status")[0]["model"]["is_behind"])
+
+    def send(number):
+        stack.send(newsletter(number), [ALICE, BOB])
+        stack.settle()
+        return len(stack.files("alice")), len(stack.files("alice", "Junk"))
+
+    with (
+        MailStack("lmtp") as stack,
+        Daemon(
+            trained, "--relay", stack.relay, "--watch", stack.maildir_template, doors=[stack.listen]
+        ) as daemon,
+    ):
+        assert [send(number) for number in range(5)][-1] == (5, 0)
+        move_all(stack, "INBOX", "Junk")
+        settled(["spam"] * 5)
+        assert send(5) == (0, 6)
+        filterd("learn", "--maildir", stack.maildir_template)  # No person is quicker than a scan.
+        move_all(stack, "Junk", "INBOX")
+        settled(["ham"] * 6)
+        assert send(6) == (7, 0)
+
+        stack.send(spam(0))
+        stack.settle()
+        move_all(stack, "Junk", "Trash")
+        filterd("learn", "--maildir", stack.maildir_template)
+        assert labels() == ["ham"] * 6
+        assert (len(stack.files("bob")), len(stack.files("bob", "Junk"))) == (7, 0)
+
+
+@pytest.mark.parametrize("kind", ["gz", "bz2", "lz4", "zstd"])
+def test_mail_that_dovecot_compressed(filterd, kind):
+    conf = f"protocol imap {{\n mail_plugins = zlib\n}}\nplugin {{\n zlib_save = {kind}\n}}\n"
+    message = spam(0) + b"many more words\n" * 20_000
+    with MailStack(dovecot_conf=conf) as stack:
+        upload(stack, "Junk", [message])
+        assert len(stack.mail("alice", "Junk")[0]) < 20_000
+        filterd("learn", "--maildir", stack.maildir())
+    assert "Forgot tokens from 1 " in filterd("learn", "--forget", stdin=message).out
+
+
+def test_the_imapsieve_scripts():
+    stack = MailStack()
+    scripts, state = stack.home / "filterd", stack.home / "state"
+    shutil.copytree(CONFIG / "dovecot" / "imapsieve", scripts)
+    # The mail user may be unable to run this checkout's Python, so root replays its calls.
+    calls = stack.home / "calls"
+    calls.mkdir(mode=0o777)
+    shutil.chown(calls, "nobody")
+    recorder = stack.home / "recorder"
+    recorder.write_text(
+        f'#!/bin/sh\nn={calls}/$(/bin/date +%s%N)\necho "$@" >$n\n/bin/cat >$n.in\n'
+    )
+    recorder.chmod(0o755)
+    teach = scripts / "teach"
+    teach.write_text(teach.read_text().replace("/usr/local/bin/filterd-learn", str(recorder)))
+    conf = (scripts / "97-filterd-imapsieve.conf").read_text()
+    stack.dovecot_conf = conf.replace("/etc/dovecot/filterd", str(scripts))
+    with stack:
+        upload(stack, "INBOX", [newsletter(0)])
+        for source, target, label in (
+            ("INBOX", "Junk", "spam"),
+            ("Junk", "INBOX", "ham"),
+            ("INBOX", "Junk", "spam"),
+            ("Junk", "Trash", "spam"),
+            ("Trash", "Junk", "spam"),
+            ("Junk", "Gel&APY-schte", "spam"),
+        ):
+            move_all(stack, source, target)
+            for message in sorted(calls.glob("*.in")):
+                command = [BIN / "filterd-learn", *message.with_suffix("").read_text().split()]
+                environment = {"FILTERD_STATE": str(state), "FILTERD_CONFIG": os.devnull}
+                subprocess.run(command, input=message.read_bytes(), env=environment, check=True)
+                message.unlink()
+            assert [row["label"] for row in Filterd(state).json("history", "-u", ALICE)] == [label]
+
+
+def test_sort_beside_mbsync(filterd, tmp_path):
+    if not shutil.which("mbsync"):
+        pytest.skip("needs isync")
+    local = tmp_path / "Mail"
+    local.mkdir()
+
+    def sync_and_sort(*options):
+        sync = ["mbsync", "-q", "-c", tmp_path / "mbsyncrc", "-a"]
+        subprocess.run(sync, check=True)
+        said = filterd("sort", local, *options).out
+        subprocess.run(sync, check=True)
+        return said.splitlines()[-1]
+
+    def on_server(folder):
+        with stack.imap() as imap:
+            imap.select(folder)
+            return len(imap.search(None, "UNDELETED")[1][0].split())
+
+    with MailStack() as stack:
+        (tmp_path / "mbsyncrc").write_text(
+            f"IMAPStore far\nHost 127.0.0.1\nPort {stack.imap_port}\nUser {ALICE}\nPass secret\n"
+            "SSLType None\nAuthMechs LOGIN\n\n"
+            f"MaildirStore near\nPath {local}/\nInbox {local}/INBOX\nSubFolders Verbatim\n\n"
+            "Channel all\nFar :far:\nNear :near:\nPatterns *\nCreate Both\nExpunge Both\n"
+            "SyncState *\n"
+        )
+        upload(stack, "INBOX", map(ham, range(30)), r"\Seen")
+        upload(stack, "Junk", map(spam, range(30)))
+        upload(stack, "INBOX", [ham(50), spam(50)])
+        assert sync_and_sort("--dry-run") == "Would move 1 message(s) to Junk"
+        assert (on_server("INBOX"), filterd.json("status")[0]["ham"]) == (32, 0)
+        assert sync_and_sort() == "Moved 1 message(s) to Junk"
+        assert (on_server("INBOX"), on_server("Junk")) == (31, 31)
+        assert sync_and_sort() == "Moved 0 message(s) to Junk"
+        assert filterd.json("status")[0]["spam"] == 30
+
+        with stack.imap() as imap:
+            imap.select("Junk")
+            imap.uid("MOVE", "*", "INBOX")
+        assert sync_and_sort() == "Moved 0 message(s) to Junk"
+        assert on_server("INBOX") == 32
+        [label] = filterd.json("check", "--explain", stdin=spam(50))[0]["labels"]
+        assert (label["label"], label["origin"]) == ("ham", "correction")
