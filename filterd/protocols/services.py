@@ -16,6 +16,7 @@ from filterd.mail.maildir import MaildirTemplate
 from filterd.policy.verdict import Judge, Teach
 from filterd.protocols.clients import Clients
 from filterd.protocols.record import Outcome, Record
+from filterd.protocols.smtp.stragglers import Stragglers
 from filterd.protocols.spool import Room, Spool
 
 MAX_RECIPIENTS = 1000
@@ -39,6 +40,7 @@ class Services:
         self.hostname = socket.gethostname()  # getfqdn() would wait for DNS.
         self.tls = listener_context(settings)
         self.next_hop = NextHop.of(settings) if settings.relay else None
+        self.stragglers = Stragglers()
         self.teachers = Clients(settings.learning_clients)
         # Labels may wait for the database, and must not use up the threads that mail needs.
         self.teaching_thread = ThreadPoolExecutor(1, "teach")

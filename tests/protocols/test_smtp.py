@@ -181,6 +181,26 @@ def test_smtp_into_lmtp_takes_one_recipient_at_a_time(start, lmtp_hop):
     assert [d.recipients for d in lmtp_hop.deliveries] == [[f"<{ALICE}>"], [f"<{BOB}>"]]
 
 
+def test_stuck_mailboxes_starve_nobody_and_get_their_mail_in_the_end(start, lmtp_hop):
+    proxy, waiting = start(relay=lmtp_hop.url), ["full1@d", "full2@d", "alice@d"]
+
+    def attempt():
+        with proxy.dialogue() as client:
+            client.say("MAIL FROM:<>")
+            taken = [to for to in waiting if client.say(f"RCPT TO:<{to}>")[0] == 250]
+            if taken and client.say("DATA")[0] == 354 and client.say(".")[0] == 250:
+                waiting.remove(*taken)
+
+    lmtp_hop.answer("DOT <full", "452 4.2.2 Over quota")
+    for _ in range(3):
+        attempt()
+    assert waiting == ["full1@d", "full2@d"]
+    lmtp_hop.script = lambda step: None
+    for _ in range(2):
+        attempt()
+    assert (waiting, len(lmtp_hop.deliveries)) == ([], 3)
+
+
 @pytest.mark.parametrize("door", ["smtp", "lmtp"])
 def test_a_bug_of_ours_defers_and_resets(start, hop, door):
     def judge(raw, recipients):

@@ -12,7 +12,7 @@ import structlog
 import uvloop
 from structlog.testing import LogCapture
 
-from filterd.config import Endpoint, Settings
+from filterd.config import Endpoint, Settings, parse_endpoint
 from filterd.policy.verdict import Action, Judgement, Verdict
 from filterd.protocols.doors import Doors
 from tests.support.mailstack import ALICE, SENDER, wait_for
@@ -57,12 +57,15 @@ class Filter:
                 sock = socket.create_server(f"{unix}/{door}", family=socket.AF_UNIX)
             else:
                 sock = socket.create_server(("127.0.0.1", 0), backlog=1024)
-            self.open(door, sock)
+            self._open(door, door, sock)
 
-    def open(self, door, sock):
-        if door in self._sockets:
-            self._sockets[self.address(door)] = self._sockets[door]
-        self._sockets[door] = sock
+    def listen(self, url):
+        """Open one more door."""
+        endpoint = parse_endpoint(url)
+        self._open(url, endpoint.protocol, socket.create_server((endpoint.host, endpoint.port)))
+
+    def _open(self, name, door, sock):
+        self._sockets[name] = sock
         self._call(self._doors.open(Endpoint(door), sock)).result()
 
     def address(self, door):
@@ -142,11 +145,11 @@ class Peer:
 
     def rest(self):
         """Everything until the server hangs up."""
-        data = b""
+        blocks = []
         with contextlib.suppress(ConnectionResetError):
-            while block := self.input.read1():
-                data += block
-        return data
+            while block := self.input.read1(1 << 20):
+                blocks.append(block)
+        return b"".join(blocks)
 
 
 def as_data(message):

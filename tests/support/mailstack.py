@@ -237,6 +237,14 @@ class MailStack:
             wait_for(lambda: not is_listening(self.smtp_port))
         self.stop_dovecot()
 
+    def reload(self):
+        """As `postfix reload` does."""
+        for path in self.postfix_config.iterdir():
+            os.utime(path, (0, 0))
+        reloads = self.log().count("reload -- version")
+        os.kill(self._postfix_pid, signal.SIGHUP)
+        wait_for(lambda: self.log().count("reload -- version") > reloads, what=self.log)
+
     def start_dovecot(self):
         self._dovecot = subprocess.Popen(
             ["dovecot", "-F", "-c", self.dovecot_config],

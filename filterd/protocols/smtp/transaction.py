@@ -12,6 +12,7 @@ from filterd.protocols.services import MAX_RECIPIENTS, REJECTED, TOO_MANY_RECIPI
 from filterd.protocols.spool import Spool
 
 _ONE_AT_A_TIME = Reply(452, "4.5.3 One recipient at a time; send this one next")
+_OTHERS_FIRST = Reply(452, "4.2.0 This mailbox failed last time, so the others go first")
 
 
 class Transaction:
@@ -23,7 +24,9 @@ class Transaction:
         self._origin = origin
         self._lmtp = record.door == "lmtp"
         self._receipts: dict[int, tuple[Verdict | None, Receipt]] = {}
-        record.sender = origin.sender.address
+        self._one_at_a_time = not self._lmtp and not outlet.answers_as_one
+        self._others_wait = False
+        self._sitting_out: list[str] = []
         if (ident := origin.forwarded.get("IDENT", "")).upper() != "[UNAVAILABLE]":
             record.queue_id = ident
         # Once the MTA has queued a message, a refusal sends a bounce to a forged sender.
@@ -33,11 +36,15 @@ class Transaction:
         return self._note_step(await self._outlet.begin(self._origin))
 
     async def add(self, recipient: Party) -> Reply:
+        sender = self.record.sender
         if len(self.recipients) >= MAX_RECIPIENTS:
             receipt = Receipt(TOO_MANY_RECIPIENTS)
-        elif self.recipients and not self._lmtp and not self._outlet.answers_as_one:
+        elif self._one_at_a_time and self.recipients:
             # SMTP has one reply for all, and none is right when the results differ.
-            receipt = Receipt(_ONE_AT_A_TIME)
+            receipt, self._others_wait = Receipt(_ONE_AT_A_TIME), True
+        elif self._one_at_a_time and self._services.stragglers.sits_out(sender, recipient.address):
+            receipt = Receipt(_OTHERS_FIRST)
+            self._sitting_out.append(recipient.address)
         else:
             receipt = await self._outlet.add(recipient)
         if receipt.reply.ok:
@@ -67,6 +74,9 @@ class Transaction:
         if not self._lmtp and not worst.ok and any(reply.ok for reply in replies):
             worst = TRY_LATER
         self.record.note_reply(worst)
+        if self._others_wait and self.record.result == "deferred":
+            stuck = [*self._sitting_out, self.recipients[0].address]
+            self._services.stragglers.remember(self.record.sender, stuck)
         return replies if self._lmtp else [worst]
 
     def finish(self) -> None:

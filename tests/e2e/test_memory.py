@@ -1,0 +1,77 @@
+"""A worker's peak memory while very large messages pass."""
+
+import contextlib
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.daemon import Daemon, memory_mb
+from tests.support.doors import HAM, Dialogue, MilterClient, ask_spamd
+from tests.support.next_hop import NextHop
+
+MEGABYTES = 40
+LARGE = HAM + (b"." + b"QmFzZTY0" * 100 + b"\r\n") * (MEGABYTES * 1_000_000 // 803)
+
+
+def through_smtp(address, message=LARGE):
+    with Dialogue(address).greet() as client:
+        return client.send(message)[0][0] == 250
+
+
+def through_milter(address):
+    with MilterClient(address).negotiate() as client:
+        return client.send(LARGE)[-1][0] == b"c"
+
+
+def through_spamd(address):
+    return ask_spamd(address, "PROCESS", LARGE).endswith(LARGE)
+
+
+@contextlib.contextmanager
+def peak_within(daemon, megabytes):
+    (worker,) = daemon.workers
+    before = memory_mb(worker, "VmHWM")
+    yield
+    growth = memory_mb(worker, "VmHWM") - before
+    print(f"peak memory grew by {growth:.0f} MB")
+    assert growth < megabytes
+
+
+@pytest.fixture
+def hop(running):
+    hop = running(contextlib.closing(NextHop()))
+    hop.keep = lambda delivery: None
+    return hop
+
+
+@pytest.mark.parametrize(
+    ("door", "way_out", "send"),
+    [
+        ("smtp", "--relay", through_smtp),
+        ("smtp", "--maildir", through_smtp),
+        ("milter", "--relay", through_milter),
+        ("spamd", "--relay", through_spamd),
+    ],
+)
+def test_four_at_once_stay_within_three_times_one(trained, running, hop, door, way_out, send):
+    target = hop.url if way_out == "--relay" else trained.parent / "Maildir"
+    daemon = running(Daemon(trained, way_out, target, doors=(door,)))
+    with peak_within(daemon, 3 * MEGABYTES), ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(send, [("127.0.0.1", daemon.port(door))] * 4))
+
+
+def test_a_message_of_nothing_but_headers_stays_within_three_times_its_size(trained, running, hop):
+    daemon = running(Daemon(trained, "--relay", hop.url))
+    headers = (b"X-Filler: " + b"x" * 988 + b"\r\n") * (MEGABYTES * 1000)
+    with peak_within(daemon, 3 * MEGABYTES):
+        assert through_smtp(("127.0.0.1", daemon.port()), headers + b"X-Spam: Yes\r\n" + HAM)
+
+
+def test_a_zlib_bomb_takes_no_memory(trained, running):
+    daemon = running(Daemon(trained, doors=("spamd",)))
+    packer = zlib.compressobj(1)
+    bomb = b"".join(packer.compress(bytes(1_000_000)) for _ in range(160)) + packer.flush()
+    with peak_within(daemon, 10):
+        reply = ask_spamd(("127.0.0.1", daemon.port("spamd")), "CHECK", bomb, "Compress: zlib")
+    assert reply.startswith(b"SPAMD/1.0 65 Message larger than")
