@@ -14,7 +14,7 @@ from filterd.store.connection import open_store
 
 QUIET_SECONDS = 1.0  # Labels come in bursts.
 LONGEST_WAIT_SECONDS = 60.0
-REST = 2  # After a refit, rest this many times as long as it took.
+REST = 2  # After a refit, rest this many times its CPU time.
 RETRY_SECONDS = 10.0
 _PR_SET_PDEATHSIG = 1
 
@@ -23,7 +23,7 @@ class Refitter:
     def __init__(self, settings: Settings, log: Logger) -> None:
         self._settings, self._log = settings, log
         self._process: multiprocessing.context.SpawnProcess | None = None
-        self._started = self._rests_until = self._last_label = 0.0
+        self._cpu_before = self._rests_until = self._last_label = 0.0
         self._wanted_since: float | None = None
         self._generation = -1
 
@@ -31,7 +31,7 @@ class Refitter:
     def is_running(self) -> bool:
         if self._process and self._process.exitcode is not None:
             now = time.monotonic()
-            self._rests_until = now + REST * (now - self._started)
+            self._rests_until = now + REST * (os.times().children_user - self._cpu_before)
             if self._process.exitcode:
                 self._rests_until = max(self._rests_until, now + RETRY_SECONDS)
                 self._log.error("refit_ended", status=self._process.exitcode)
@@ -47,7 +47,7 @@ class Refitter:
         is_quiet = now - self._last_label >= QUIET_SECONDS
         is_overdue = now - self._wanted_since >= LONGEST_WAIT_SECONDS
         if not self.is_running and now >= self._rests_until and (is_quiet or is_overdue):
-            self._started, self._wanted_since = now, None
+            self._cpu_before, self._wanted_since = os.times().children_user, None
             self._process = multiprocessing.get_context("spawn").Process(
                 target=_refit, args=(self._settings,), name="refit", daemon=True
             )

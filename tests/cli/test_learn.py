@@ -39,11 +39,11 @@ def test_a_missing_path_is_named_and_the_rest_is_learned(filterd, tmp_path):
 
 def test_a_whole_server_with_a_table_and_a_dry_run(filterd, tmp_path):
     for number, user in enumerate(["alice", "bob"]):
-        maildir = Maildir(tmp_path / "example.org" / user)
+        maildir = Maildir(tmp_path / "mail" / "example.org" / user)
         maildir.add(ham(number))
         maildir.add(spam(number), "Junk")
         maildir.add(ham(9), "Trash\x1b[2J")
-    template = f"{tmp_path}/{{domain}}/{{user}}"
+    template = f"{tmp_path}/mail/{{domain}}/{{user}}"
     table = filterd("learn", "--maildir", template, "--dry-run").out
     assert ["bob@example.org", "Junk", "spam", "1", "1"] in [r.split() for r in table.splitlines()]
     assert "\x1b" not in table

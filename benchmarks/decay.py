@@ -1,0 +1,95 @@
+"""Does the filter decay when it learns mostly from its own verdicts?
+
+    python -m benchmarks.decay TREC_FOLDER
+
+It replays TREC messages 1-20,000 through real Maildirs, on a simulated clock. The site starts with
+200 ham and 200 spam. People read their Inbox and never their Junk, which is emptied every week,
+and they correct one error in five.
+"""
+
+import argparse
+import os
+import random
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from filterd.config import load_settings
+from filterd.mail.stamp import stamp, without_mbox_line
+from filterd.store.connection import open_store
+from tests.support.corpora import trec
+from tests.support.maildirs import DAY, Maildir
+from tests.support.site import Site
+
+Mail = tuple[bytes, bool]
+START = 200
+MESSAGES_A_DAY = 500
+DAYS_BETWEEN_EMPTYINGS = 7
+CORRECTED = 0.2
+
+
+def errors(site: Site, mails: list[Mail]) -> Counter[bool]:
+    """How many of each class the site's model gets wrong."""
+    return Counter(spam for raw, spam in mails if site.verdict(raw).is_spam != spam)
+
+
+def replay(site: Site, mails: list[Mail], home: Path, users: int, seed: int) -> list[bool]:
+    """Each message's verdict at delivery."""
+    dice, verdicts = random.Random(seed), []
+    names = [f"user{number}" for number in range(users)] or [""]
+    maildirs = {name: Maildir(home / f"mail-{name}") for name in names}
+    for day, start in enumerate(range(0, len(mails), MESSAGES_A_DAY)):
+        now = int(time.time()) + day * DAY
+        for raw, spam in mails[start : start + MESSAGES_A_DAY]:
+            user = dice.choice(names)
+            verdict = site.verdict(raw, user)
+            verdicts.append(verdict.is_spam)
+            in_junk = spam if dice.random() < CORRECTED else verdict.is_spam
+            stamped = b"".join(stamp(raw, verdict.headers("X-Spam-"), "X-Spam-"))
+            path = maildirs[user].add(stamped, "Junk" * in_junk, "" if in_junk else "S")
+            os.utime(path, (now, now))
+        for user, maildir in maildirs.items():
+            site.scan(maildir.root, user, now)
+            if (day + 1) % DAYS_BETWEEN_EMPTYINGS == 0:
+                for path in maildir.files("Junk"):
+                    path.unlink()
+        site.refit()
+    return verdicts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("trec", type=Path)
+    parser.add_argument("--users", type=int, default=0, help="default: one mailbox, the site's")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    mails = [(without_mbox_line(p.read_bytes()), spam) for p, spam in trec(options.trec, 1, 20_000)]
+    first = {
+        spam: [n for n, mail in enumerate(mails) if mail[1] is spam][:START]
+        for spam in (False, True)
+    }
+    taught = {*first[False], *first[True]}
+    stream = [mail for number, mail in enumerate(mails) if number not in taught]
+    with tempfile.TemporaryDirectory() as home:
+        settings = load_settings(os.devnull, state=f"{home}/state")
+        with open_store(settings) as store:
+            site = Site(settings, store)
+            for spam, numbers in first.items():
+                site.learn([mails[number][0] for number in numbers], spam)
+            site.refit()
+            quarters = [slice(len(stream) * n // 4, len(stream) * (n + 1) // 4) for n in range(4)]
+            frozen = [errors(site, stream[quarter]) for quarter in quarters]
+            verdicts = replay(site, stream, Path(home), options.users, options.seed)
+    print("| quarter | ham lost | spam missed | starting model: ham lost | spam missed |")
+    print("|---|--:|--:|--:|--:|")
+    for number, quarter in enumerate(quarters):
+        pairs = list(zip(stream[quarter], verdicts[quarter], strict=True))
+        total = Counter(spam for (_, spam), _ in pairs)
+        wrong = Counter(spam for (_, spam), verdict in pairs if verdict != spam)
+        shares = [f"{w[s] / total[s]:.2%}" for w in (wrong, frozen[number]) for s in (False, True)]
+        print(f"| {number + 1} | {' | '.join(shares)} |")
+
+
+if __name__ == "__main__":
+    main()
