@@ -42,7 +42,7 @@ def test_a_whole_server_with_a_table_and_a_dry_run(filterd, tmp_path):
         maildir = Maildir(tmp_path / "mail" / "example.org" / user)
         maildir.add(ham(number))
         maildir.add(spam(number), "Junk")
-        maildir.add(ham(9), "Trash\x1b[2J")
+        maildir.add(ham(9), "Trash.\x1b[2J")
     template = f"{tmp_path}/mail/{{domain}}/{{user}}"
     table = filterd("learn", "--maildir", template, "--dry-run").out
     assert ["bob@example.org", "Junk", "spam", "1", "1"] in [r.split() for r in table.splitlines()]
