@@ -58,7 +58,7 @@ def check_serving(settings: Settings) -> None:
     for listener in listeners:
         if listener.protocol in ("smtp", "lmtp") and not (settings.relay or settings.maildir):
             raise ConfigError(
-                f"mail taken on {listener} has nowhere to go: set relay (--relay "
+                f"mail taken on {listener} has nowhere to go; set relay (--relay "
                 "smtp://127.0.0.1:10026) or maildir (--maildir ~/Maildir)"
             )
         if settings.relay and reaches(parse_endpoint(settings.relay), listener):

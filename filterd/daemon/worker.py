@@ -50,4 +50,8 @@ async def _serve(plan: Plan, counters: Row, beat: float, log: Logger, report: Re
         report(ready=True)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(stop.wait(), beat)
-    await doors.close()
+    closing = asyncio.create_task(doors.close())
+    await asyncio.sleep(0)  # Now it accepts no more, and the next daemon may have the ports.
+    for door in plan.doors:
+        door.sock.close()
+    await closing

@@ -11,7 +11,9 @@ decides. `start()` after `stop()` or `kill()` uses the same ports again.
 import json
 import os
 import signal
+import smtplib
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -183,3 +185,15 @@ class Daemon:
             return lines
 
         return wait_until(found, seconds, lambda: self.output[-4000:])[0]
+
+
+def send(port, message, to="alice@example.test"):
+    """By SMTP. Raises smtplib's errors."""
+    with smtplib.SMTP("127.0.0.1", port, "client.example.org", timeout=60) as client:
+        client.sendmail("sender@example.org", [to], message.replace(b"\n", b"\r\n"))
+
+
+def patched(statement):
+    """A `wrapper` that runs `statement` in the daemon first, to shorten a wait or cause a fault."""
+    start = "import sys; del sys.argv[0]; from filterd.cli.main import main; main()"
+    return [sys.executable, "-c", f"{statement}\n{start}"]
