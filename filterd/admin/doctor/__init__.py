@@ -1,0 +1,88 @@
+"""`filterd doctor`: what is wrong with this set-up, and the cure. It sends no mail unless asked."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from filterd.admin.doctor.access import check_config, check_maildirs, check_state
+from filterd.admin.doctor.dovecot import Dovecot, check_dovecot
+from filterd.admin.doctor.finding import Finding, skipped, warning
+from filterd.admin.doctor.health import check_daemon, check_model
+from filterd.admin.doctor.neighbours import as_unused, find_tool
+from filterd.admin.doctor.next_hop import check_next_hop, send_test
+from filterd.admin.doctor.postconf import Postfix
+from filterd.admin.doctor.postfix import check_postfix, own_hooks, size_limit
+from filterd.admin.doctor.rules import check_rules
+from filterd.admin.doctor.site import Site
+from filterd.errors import FilterdError, UnavailableError
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    postfix_config: str | None = None
+    dovecot_config: str | None = None
+    skip: Collection[str] = ()
+    send_to: str | None = None
+
+
+def examine(site: Site, request: Request) -> Iterator[tuple[str, Finding]]:
+    """Each check's name with its findings, as they are made."""
+    postfix: Postfix | None = None
+
+    def of_postfix() -> Iterable[Finding]:
+        nonlocal postfix
+        if not (postconf := find_tool("postconf")):
+            return [skipped("Postfix is not installed")]
+        found = Postfix(postconf, request.postfix_config)
+        if request.postfix_config or found.is_running:
+            postfix = found
+            return check_postfix(site, found)
+        return as_unused("Postfix", check_postfix(site, found))
+
+    def of_dovecot() -> Iterable[Finding]:
+        if not (doveconf := find_tool("doveconf")):
+            return [skipped("Dovecot is not installed")]
+        found = Dovecot(doveconf, request.dovecot_config)
+        findings = check_dovecot(site, found)
+        in_use = request.dovecot_config or found.is_running
+        return findings if in_use else as_unused("Dovecot", findings)
+
+    def of_next_hop() -> Iterable[Finding]:
+        return check_next_hop(site, size_limit(postfix, own_hooks(site, postfix)) if postfix else 0)
+
+    checks: dict[str, Callable[[], Iterable[Finding]]] = {
+        "config": lambda: check_config(site),
+        "state": lambda: check_state(site),
+        "daemon": lambda: check_daemon(site),
+        "model": lambda: check_model(site),
+        "postfix": lambda: _if_it_answers(of_postfix),
+        "next-hop": of_next_hop,
+        "dovecot": lambda: _if_it_answers(of_dovecot),
+        "maildirs": lambda: check_maildirs(site),
+        "rules": lambda: check_rules(site, postfix),
+    }
+    if recipient := request.send_to:
+        checks["send"] = lambda: send_test(site, recipient)
+    for name, check in checks.items():
+        if name not in request.skip:
+            yield from ((name, finding) for finding in _run(check))
+
+
+def _run(check: Callable[[], Iterable[Finding]]) -> list[Finding]:
+    findings: list[Finding] = []
+    try:
+        findings.extend(check())
+    except FilterdError as error:
+        findings.append(Finding.from_error(error))
+    except OSError as error:
+        text = f"user id {os.geteuid()} could not finish this check: {error}"
+        findings.append(warning(text, "run doctor as root"))
+    faults = [finding for finding in findings if finding.level in ("warning", "problem")]
+    return list(dict.fromkeys(faults)) or findings[:1]
+
+
+def _if_it_answers(check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
+    try:
+        yield from check()
+    except UnavailableError as error:
+        yield warning(f"its settings cannot be read: {error}", "mend them, or run doctor as root")

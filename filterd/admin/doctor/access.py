@@ -1,0 +1,159 @@
+"""Whether the daemon's account can use its config, its state and the mailboxes."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from filterd.admin.doctor.finding import Finding, ok, problem, skipped, warning
+from filterd.admin.doctor.site import SERVICE_STATE, Account, Site
+from filterd.daemon.plan import check_serving
+from filterd.errors import ConfigError, StoreError
+from filterd.mail.maildir import MaildirTemplate, list_files, list_folders
+from filterd.store.connection import open_store
+from filterd.store.tally import DAY
+
+_ROOM_NEEDED = 100_000_000
+
+
+def _may(path: str | Path, mode: int) -> bool:
+    return os.access(path, mode, effective_ids=True)
+
+
+def check_config(site: Site) -> Iterator[Finding]:
+    settings = site.settings
+    try:
+        check_serving(settings)
+    except ConfigError as error:
+        yield Finding.from_error(error)
+    files = site.config, settings.tls_certificate, settings.tls_key, settings.relay_ca
+    with site.account.assumed():
+        closed = [path for path in files if path and not _may(path, os.R_OK)]
+    for path in closed:
+        yield problem(
+            f"{site.account} cannot read {path}",
+            f"check its path, and run: chgrp {site.account.group} {shlex.quote(path)}; "
+            f"chmod g+r {shlex.quote(path)}",
+        )
+    has_password = "password=" in settings.database or ":" in _login(settings.database)
+    if has_password and site.config and os.stat(site.config).st_mode & stat.S_IROTH:
+        yield warning(
+            f"anyone can read the database password in {site.config}",
+            f"chgrp {site.account.group} {shlex.quote(site.config)}; "
+            f"chmod 640 {shlex.quote(site.config)}",
+        )
+    yield ok(site.config or "no config file, so the defaults apply")
+
+
+def _login(url: str) -> str:
+    return url.partition("//")[2].rpartition("@")[0]
+
+
+def check_state(site: Site) -> Iterator[Finding]:
+    root, account = Path(site.settings.state), site.account
+    if not os.path.isdir(root):
+        is_service = str(root) == SERVICE_STATE
+        yield problem(
+            f"the state {root} is missing, or a folder above it is closed",
+            "run systemd-tmpfiles --create filterd.conf"
+            if is_service
+            else "name the daemon's own with --state, or start one with `filterd learn`",
+        )
+        return
+    with account.assumed():
+        paths = [root, *(Path(d, name) for d, a, b in os.walk(root) for name in (*a, *b))]
+        closed = [path for path in paths if not _is_usable(path, root)]
+    who = account if account.can_be_assumed else Account.current()
+    if closed:
+        more = f" and {len(closed) - 1} more" if closed[1:] else ""
+        folder = shlex.quote(str(root))
+        yield problem(
+            f"{who} may not write {closed[0]}{more}",
+            f"chown -R {account}:{account.group} {folder}; chmod -R ug+rwX {folder}; "
+            "and check that each folder above it can be entered"
+            if account.can_be_assumed
+            else f"add {who} to the group {account.group}",
+        )
+    if root.stat().st_mode & stat.S_IWOTH:
+        yield warning(
+            f"anyone may write in {root}, and so replace the model",
+            f"chmod o-rwx {shlex.quote(str(root))}",
+        )
+    if (free := shutil.disk_usage(root).free) < _ROOM_NEEDED:
+        yield (warning if free else problem)(
+            f"the disk under {root} has {free / 1e6:.0f} MB free",
+            "make room: on a full disk mail flows, but nothing is learned",
+        )
+    if not account.can_be_assumed:
+        yield skipped(f"only root can try {root} as {account}")
+    yield ok(f"{who} can read and write {root}")
+
+
+def _is_usable(path: Path, root: Path) -> bool:
+    mode = os.R_OK | os.W_OK | (os.X_OK if os.path.isdir(path) else 0)
+    # A scratch file may have gone since it was listed.
+    return _may(path, mode) or (path != root and _may(path.parent, os.X_OK) and not path.exists())
+
+
+def check_maildirs(site: Site) -> Iterator[Finding]:
+    settings = site.settings
+    if settings.maildir:
+        yield from _check_mailboxes(settings.maildir, site.account, writing=True)
+    for template in settings.watch:
+        # filterd-learn.service reads as root does, and it has what the daemon does not watch.
+        by_daemon = site.daemon and template in site.daemon["watch"]
+        yield from _check_mailboxes(template, site.account if by_daemon else Account.current())
+    if site.daemon and set(settings.watch) - set(site.daemon["watch"]) and not _is_scanned(site):
+        yield warning(
+            "nothing has been learning from the Maildirs in `watch`",
+            "systemctl enable --now filterd-learn",
+        )
+    if not settings.maildir and not settings.watch:
+        yield skipped("no Maildir is watched, so only `learn`, IMAPSieve or spamc -L teach filterd")
+
+
+def _is_scanned(site: Site) -> bool:
+    """A follower notes its scan of each mailbox at least once a day."""
+    with contextlib.suppress(StoreError), open_store(site.settings) as store:
+        last = store.database.run("SELECT COALESCE(MAX(scanned), 0) FROM mailboxes")[0][0]
+        return bool(time.time() - last < 2 * DAY)
+    return True  # The check of the model reports the ledger.
+
+
+def _check_mailboxes(text: str, account: Account, writing: bool = False) -> Iterator[Finding]:
+    template = MaildirTemplate(text)
+    account = account if account.can_be_assumed else Account.current()
+    errors: list[OSError] = []
+    with account.assumed():
+        mailboxes = [path for _, path in template.mailboxes(errors.append)]
+        folders = [one.path for path in mailboxes for one in list_folders(path, errors.append)]
+        for folder in folders:
+            try:
+                if sample := next(list_files(folder), None):
+                    open(sample.path, "rb").close()
+            except OSError as error:
+                errors.append(error)
+        places = [folder / name for folder in folders for name in ("tmp", "new") if writing]
+        unwritable = [path for path in places if _may(path, os.F_OK) and not _may(path, os.W_OK)]
+    closed = [error for error in errors if not isinstance(error, FileNotFoundError)]
+    if closed:
+        more = f" and {len(closed) - 1} more" if closed[1:] else ""
+        yield problem(
+            f"{account} cannot read {closed[0].filename}{more}: {closed[0].strerror}",
+            "run filterd as the mailboxes' owner, or leave learning to filterd-learn.service",
+        )
+    elif not folders:
+        yield problem(
+            f"there is no Maildir at {template}",
+            "name the folder that holds cur and new, and check that its disk is mounted",
+        )
+    if unwritable:
+        yield problem(
+            f"{account} cannot deliver into {unwritable[0]}",
+            "run filterd as the mailboxes' owner, as the direct-delivery.conf drop-in does",
+        )
+    yield ok(f"{account} can read {len(folders)} folders in {len(mailboxes)} mailboxes")

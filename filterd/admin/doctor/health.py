@@ -1,0 +1,137 @@
+"""Whether the daemon is up, and whether it has a model that is sound, trained and current."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+
+from filterd import __version__
+from filterd.admin.doctor.finding import Finding, ok, problem, warning
+from filterd.admin.doctor.site import Site
+from filterd.classifier.votes import MINIMUM
+from filterd.config import Endpoint, parse_endpoint
+from filterd.errors import StoreError
+from filterd.learning.refit import is_behind
+from filterd.store import reports
+from filterd.store.connection import Store, open_store
+from filterd.store.model_files import ModelFiles
+from filterd.store.state import State
+
+ANSWER_SECONDS = 5.0
+_REFIT_SECONDS = 900  # A large site's refit, and the rest after the one before.
+# Each gets an answer from a live door, and leaves no complaint in its log.
+_OPENERS = {
+    "smtp": b"QUIT\r\n",
+    "lmtp": b"QUIT\r\n",
+    "spamd": b"PING SPAMC/1.5\r\n\r\n",
+    "milter": bytes.fromhex("0000000d 4f 00000006 000001ff 001fffff"),
+}
+
+
+def check_daemon(site: Site) -> Iterator[Finding]:
+    daemon = site.daemon
+    if daemon is None:
+        yield problem(
+            f"no daemon is running on the state {site.settings.state}",
+            "start it with `systemctl start filterd` or `filterd serve`; "
+            "if it does run, name its state with --state",
+        )
+        return
+    if not daemon:
+        yield warning("a daemon runs, but could not describe itself", "see its log")
+        return
+    if not daemon["ready"]:
+        yield warning("the daemon is starting, and mail waits for it", "give it time to learn")
+        return
+    for url in daemon["listen"]:
+        if cause := _silence(parse_endpoint(url)):
+            yield problem(f"{url} does not answer: {cause}", "systemctl restart filterd")
+    if daemon["reload_error"]:
+        yield problem(
+            f"the last reload failed, so the old settings stay: {daemon['reload_error']}",
+            "mend the config, then systemctl reload filterd",
+        )
+    elif _changed_since(daemon["config"], daemon["loaded"]):
+        yield warning(
+            f"{daemon['config']} has changed since the daemon read it", "systemctl reload filterd"
+        )
+    if daemon["version"] != __version__:
+        yield warning(
+            f"the daemon runs release {daemon['version']}, but this is {__version__}",
+            "systemctl restart filterd",
+        )
+    yield ok(f"process {daemon['pid']} answers on {', '.join(daemon['listen'])}")
+
+
+def _changed_since(path: str, then: float) -> bool:
+    return os.path.isfile(path) and then < os.path.getmtime(path) <= time.time()
+
+
+def _silence(door: Endpoint) -> str | None:
+    try:
+        if door.path:
+            link = socket.socket(socket.AF_UNIX)
+        else:
+            link = socket.create_connection((door.host, door.port), ANSWER_SECONDS)
+        with link:
+            link.settimeout(ANSWER_SECONDS)
+            if door.path:
+                link.connect(door.path)
+            link.sendall(_OPENERS[door.protocol])
+            link.recv(4096)  # Even a hang-up, for a client that is not allowed, shows life.
+    except (ConnectionResetError, BrokenPipeError):
+        pass
+    except OSError as error:
+        return error.strerror or "timed out"
+    return None
+
+
+def check_model(site: Site) -> Iterator[Finding]:
+    state = State(site.settings.state)
+    try:
+        live = ModelFiles(state).site()
+    except StoreError as error:
+        yield Finding.from_error(error)
+        live = None
+    if not os.path.isdir(state.path):  # Opening the store would make it, as the wrong account.
+        yield _too_few(0, 0)
+        return
+    with open_store(site.settings) as store, store.database.reading():
+        ham, spam = reports.message_counts(store.database)
+        is_trained = bool(live and live.model)
+        if min(ham, spam) < MINIMUM and not is_trained:
+            yield _too_few(ham, spam)
+        elif min(ham, spam) < MINIMUM and store.replaced_a_lost_ledger:
+            yield warning(
+                "the ledger was lost, and its last model serves until there is a new one",
+                "filterd restore a backup, or learn again",
+            )
+        elif is_behind(store) or not is_trained:
+            yield _behind(site, store, live.header.last_label if live else 0, is_trained)
+    if live:
+        fitted = time.strftime("%Y-%m-%d %H:%M", time.localtime(live.header.fitted))
+        yield ok(f"{live.header.version} of {fitted} is the newest; {ham:,} ham, {spam:,} spam")
+
+
+def _too_few(ham: int, spam: int) -> Finding:
+    return problem(
+        f"untrained: {ham} ham and {spam} spam are learned, and mail passes unscored "
+        f"until there are {MINIMUM} of each",
+        "filterd learn --maildir PATH, or filterd learn --ham PATH --spam PATH",
+    )
+
+
+def _behind(site: Site, store: Store, last_fitted: int, is_trained: bool) -> Finding:
+    if not is_trained:
+        return problem("there are labels, but no model scores mail", "filterd learn --sync")
+    query = "SELECT MIN(learned) FROM labels WHERE id > ?"
+    waiting_since = store.database.run(query, last_fitted)[0][0] or time.time()
+    text = "the model is older than the newest labels"
+    if site.daemon is None:
+        return warning(text, "filterd learn --sync, or start the daemon")
+    if time.time() - waiting_since < _REFIT_SECONDS:
+        return ok(f"{text}, and the daemon is about to refit it")
+    return problem(
+        f"{text}, and the daemon has not refitted it",
+        "filterd learn --sync, and look for refit_failed in the daemon's log",
+    )

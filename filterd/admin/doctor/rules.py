@@ -1,0 +1,64 @@
+"""Whether the allow rules can ever match: they need the site's own Authentication-Results."""
+
+import contextlib
+import heapq
+import itertools
+from collections.abc import Iterator
+
+from filterd.admin.doctor.finding import Finding, ok, skipped, warning
+from filterd.admin.doctor.postconf import Postfix
+from filterd.admin.doctor.postfix import own_hooks
+from filterd.admin.doctor.site import Site
+from filterd.mail.maildir import MaildirTemplate, list_files
+from filterd.mail.message import parse
+
+_MAILBOXES = _MESSAGES_EACH = 10
+_HEADER_BYTES = 65_536
+_CURE = (
+    "run a DKIM checker such as OpenDKIM ahead of filterd, and set authserv_id to the name that "
+    "it writes; or accept forged senders, with authenticated = false in the rule"
+)
+
+
+def check_rules(site: Site, postfix: Postfix | None) -> Iterator[Finding]:
+    settings = site.settings
+    if not any(rule.action == "allow" and rule.authenticated for rule in settings.rules):
+        yield skipped("no allow rule needs Authentication-Results")
+        return
+    if not settings.authserv_id:
+        yield warning(
+            "the allow rules never match: authserv_id is unset, so no Authentication-Results count",
+            _CURE,
+        )
+        return
+    missing = f"the site adds no Authentication-Results as {settings.authserv_id}"
+    if recent := list(_recent_authenticators(site)):
+        if any(settings.authserv_id.lower() in names for names in recent):
+            yield ok(f"recent mail has Authentication-Results of {settings.authserv_id}")
+        else:
+            yield warning(f"{missing}, to judge by recent mail; allow rules never match", _CURE)
+    elif postfix and (ours := own_hooks(site, postfix)):
+        if all(hook in ours for hook in postfix.hooks() if hook.parameter == "smtpd_milters"):
+            yield warning(
+                f"{missing}: Postfix has no milter for it; allow rules never match", _CURE
+            )
+        else:
+            yield ok("Postfix has a milter that may add Authentication-Results")
+    else:
+        yield skipped("there is no Maildir or Postfix in which to look for Authentication-Results")
+
+
+def _recent_authenticators(site: Site) -> Iterator[set[str]]:
+    """For some of the newest messages, the names that head their Authentication-Results."""
+    templates = map(MaildirTemplate, filter(None, (site.settings.maildir, *site.settings.watch)))
+    mailboxes = (path for one in templates for _, path in one.mailboxes(lambda _: None))
+    for mailbox in itertools.islice(mailboxes, _MAILBOXES):
+        with contextlib.suppress(OSError):  # The check of the Maildirs reports it.
+            # A Maildir file's name begins with its time of delivery.
+            newest = heapq.nlargest(_MESSAGES_EACH, list_files(mailbox), key=lambda f: f.unique)
+            for mail in newest:
+                with open(mail.path, "rb") as file:
+                    results = parse(file.read(_HEADER_BYTES)).headers("authentication-results")
+                yield {
+                    name for value in results for name in value.lower().split(";")[0].split()[:1]
+                }

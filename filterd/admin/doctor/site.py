@@ -1,0 +1,97 @@
+"""What every check starts from: the settings, the running daemon, and the account it runs as."""
+
+import contextlib
+import grp
+import os
+import pwd
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from filterd.config import Endpoint, Settings, parse_endpoint
+from filterd.store.state import State
+
+SERVICE_STATE = "/var/lib/filterd"
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    uid: int
+    groups: tuple[int, ...]  # The primary one first.
+
+    @classmethod
+    def named(cls, name: str) -> "Account":
+        """Raises KeyError."""
+        entry = pwd.getpwnam(name)
+        return cls(entry.pw_uid, (entry.pw_gid, *os.getgrouplist(name, entry.pw_gid)))
+
+    @classmethod
+    def current(cls) -> "Account":
+        return cls(os.geteuid(), (os.getegid(), *os.getgroups()))
+
+    def __str__(self) -> str:
+        try:
+            return pwd.getpwuid(self.uid).pw_name
+        except KeyError:
+            return str(self.uid)
+
+    @property
+    def group(self) -> str:
+        try:
+            return grp.getgrgid(self.groups[0]).gr_name
+        except KeyError:
+            return str(self.groups[0])
+
+    @property
+    def can_be_assumed(self) -> bool:
+        return os.geteuid() in (0, self.uid)
+
+    @contextlib.contextmanager
+    def assumed(self) -> Iterator[None]:
+        """Meet the kernel's permission checks as this account, if root. Import nothing inside."""
+        if os.geteuid() != 0:
+            yield
+            return
+        group, groups = os.getegid(), os.getgroups()
+        try:
+            os.setgroups(self.groups)
+            os.setegid(self.groups[0])
+            os.seteuid(self.uid)
+            yield
+        finally:
+            os.seteuid(0)
+            os.setegid(group)
+            os.setgroups(groups)
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    settings: Settings
+    config: str
+    daemon: dict[str, Any] | None
+    account: Account
+
+    @property
+    def listeners(self) -> list[Endpoint]:
+        return [parse_endpoint(url) for url in self.settings.listen]
+
+
+def survey(settings: Settings, config: str, account: Account | None) -> Site:
+    state = State(settings.state)
+    daemon = state.daemon_info()
+    if daemon:
+        # The daemon may have been given on its command line what the config leaves open.
+        if settings.listen == Settings().listen or any(
+            parse_endpoint(url).port == 0 for url in settings.listen
+        ):
+            settings = replace(settings, listen=tuple(daemon["listen"]))
+        if not settings.relay and not settings.maildir:
+            settings = replace(settings, relay=daemon["relay"], maildir=daemon["maildir"])
+        settings = replace(settings, watch=settings.watch or tuple(daemon["watch"]))
+        account = account or Account(daemon["uid"], tuple(daemon["groups"]))
+    elif settings.state == SERVICE_STATE:
+        with contextlib.suppress(KeyError):
+            account = account or Account.named("filterd")
+    return Site(settings, config, daemon, account or Account.current())

@@ -1,0 +1,97 @@
+"""`filterd doctor`."""
+
+import dataclasses
+import json
+import os
+import re
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import click
+
+from filterd.cli.common import json_option, safe, settings_options
+from filterd.config import find_config, load_settings
+from filterd.errors import ConfigError
+
+if TYPE_CHECKING:
+    from filterd.admin.doctor.finding import Finding
+
+CHECKS = (
+    "config", "state", "daemon", "model", "postfix", "next-hop", "dovecot", "maildirs", "rules",
+)  # fmt: skip
+_COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "problem": "red"}
+
+
+@click.command("doctor", short_help="Find what is wrong with this set-up.")
+@click.option(
+    "--postfix-config", envvar="MAIL_CONFIG", metavar="DIR", help="Where Postfix's main.cf is."
+)
+@click.option("--dovecot-config", metavar="FILE", help="Where dovecot.conf is.")
+@click.option("--service-user", metavar="NAME", help="The daemon's account, if it is not running.")
+@click.option("--skip", multiple=True, type=click.Choice(CHECKS), metavar="CHECK",
+              help=f"Leave out one of: {', '.join(CHECKS)}. Repeatable.")  # fmt: skip
+@click.option("--send", "send_to", metavar="ADDRESS", help="Also send a test spam through filterd.")
+@click.option("--nagios", is_flag=True, help="A summary line first; exit 0, 1 (warning) or 2.")
+@json_option
+@settings_options
+def command(
+    config: str | None,
+    state: str | None,
+    overrides: tuple[str, ...],
+    postfix_config: str | None,
+    dovecot_config: str | None,
+    service_user: str | None,
+    skip: tuple[str, ...],
+    send_to: str | None,
+    nagios: bool,
+    as_json: bool,
+) -> None:
+    """Check the config, the state, the daemon, the model, Postfix, the next hop, Dovecot and the
+    Maildirs, and give the cure for each fault. It sends no mail unless asked.
+
+    Exits 0 unless it finds a problem: then 78 if the config is wrong, else 69. Run it as root, so
+    that it can try each file as the daemon's account.
+    """
+    from filterd.admin.doctor import Request, examine
+    from filterd.admin.doctor.finding import Finding
+    from filterd.admin.doctor.site import Account, survey
+
+    if send_to is not None and not re.fullmatch(r"[^\s<>\x00-\x1f]+", send_to):
+        raise click.BadParameter("give one bare address", param_hint="--send")
+    try:
+        account = Account.named(service_user) if service_user else None
+    except KeyError:
+        raise click.BadParameter("there is no such account", param_hint="--service-user") from None
+    try:
+        settings = load_settings(config, overrides, state=state)
+    except ConfigError as error:
+        findings = [("config", Finding.from_error(error))]
+    else:
+        site = survey(settings, str(find_config(config) or ""), account)
+        findings = list(examine(site, Request(postfix_config, dovecot_config, skip, send_to)))
+
+    levels = Counter(finding.level for _, finding in findings)
+    status = 2 if levels["problem"] else 1 if levels["warning"] else 0
+    summary = f"{levels['problem']} problem(s), {levels['warning']} warning(s)"
+    if as_json:
+        lines = [json.dumps({"check": name} | dataclasses.asdict(one)) for name, one in findings]
+    elif nagios:
+        lines = [f"FILTERD {('OK', 'WARNING', 'CRITICAL')[status]}: {summary}"]
+        lines += [
+            _spell(name, one) for name, one in findings if one.level in ("warning", "problem")
+        ]
+    else:
+        lines = [*(_spell(name, finding) for name, finding in findings), "", summary]
+    click.echo("\n".join(lines))
+    failed = {name for name, finding in findings if finding.level == "problem"}
+    if nagios:
+        sys.exit(status)
+    if failed:
+        sys.exit(os.EX_CONFIG if "config" in failed else os.EX_UNAVAILABLE)
+
+
+def _spell(check: str, finding: "Finding") -> str:
+    level = click.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
+    cure = f"\n{'':18}cure: {safe(finding.cure)}" if finding.cure else ""
+    return f"{level} {check:8} {safe(finding.text)}{cure}"
