@@ -1,0 +1,52 @@
+VENV ?= .venv
+PREFIX ?= /usr/local
+DESTDIR ?=
+PYTHON ?= $(or $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; \
+	done),$(error filterd needs Python 3.11 or later; name one with PYTHON=/path/to/python))
+
+BIN = $(VENV)/bin
+PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: help demo test lint bench soak fuzz install uninstall
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-10s %s\n", $$1, $$2 }'
+
+demo: $(VENV)/.run ## Filter example mail through the real daemon
+	$(BIN)/filterd demo
+
+test: $(VENV)/.dev ## Run the tests; those that need a mail server skip without it
+	$(BIN)/python -m pytest -n 2
+
+lint: $(VENV)/.dev ## Check style, types and the layers
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev ## Measure speed beside bogofilter and Rspamd; TREC=DIR picks that corpus
+	$(BIN)/python -m benchmarks.speed $(if $(TREC),--trec '$(TREC)')
+
+soak: $(VENV)/.dev ## Count every message through Postfix while things are killed
+	$(BIN)/python -m benchmarks.soak
+
+fuzz: $(VENV)/.dev ## Fuzz the parsers
+	$(PIP) atheris
+	$(BIN)/python -m fuzz
+
+install: ## Install the program, units and manual under DESTDIR and PREFIX
+	PYTHON='$(PYTHON)' PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' sh packaging/install.sh install
+
+uninstall: ## Remove them, and keep the config and the state
+	PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' sh packaging/install.sh uninstall
+
+$(VENV)/.run: requirements.txt pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(PIP) -r requirements.txt
+	$(PIP) --no-deps --editable .
+	@touch $@
+
+$(VENV)/.dev: requirements-dev.txt $(VENV)/.run
+	$(PIP) -r requirements-dev.txt
+	@touch $@

@@ -1,0 +1,86 @@
+"""`make install` into a staging folder, and filterd at work far from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from filterd.cli.main import COMMANDS
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+def run(*argv, cwd="/", stdin="", **variables):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "MAKE"))}
+    done = subprocess.run(
+        [str(word) for word in argv],
+        cwd=cwd,
+        env=inherited | {"PIP_COMPILE": "0"} | variables,  # Compiling scipy would take longest.
+        input=stdin,
+        capture_output=True,
+        text=True,
+        umask=0o077,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+@pytest.mark.skipif(not (CHECKOUT / ".git").exists(), reason="needs a git checkout")
+def test_install_use_reinstall_and_uninstall(tmp_path):
+    def make(target):
+        run(
+            "make",
+            target,
+            f"DESTDIR={tmp_path}",
+            "PREFIX=/usr",
+            f"PYTHON={sys.executable}",
+            cwd=CHECKOUT,
+        )
+
+    make("install")
+    usr, config = tmp_path / "usr", tmp_path / "etc/filterd/filterd.toml"
+    filterd = usr / "bin/filterd"
+    assert all(path.stat().st_mode & 0o004 for path in tmp_path.rglob("*"))
+    # pip built a wheel of the checkout, and installed that.
+    assert "X-Spam-Flag: YES" in run(filterd, "demo").stdout
+    assert "--spam" in run(usr / "bin/filterd-learn", "--help").stdout
+    assert tomllib.loads(config.read_text())["state"] == "/var/lib/filterd"
+    run(filterd, "serve", "--check", "--config", config)
+    assert (
+        "ExecStart=/usr/bin/filterd serve"
+        in (usr / "lib/systemd/system/filterd.service").read_text()
+    )
+    for path in filterd, *usr.glob("lib/filterd/bin/filterd*"), *usr.glob("lib/systemd/*/*"):
+        assert str(tmp_path) not in path.read_text()
+
+    complete = "source $1; COMP_WORDS=(filterd serve --rel); COMP_CWORD=2; "
+    complete += '_filterd_completion filterd; echo "${COMPREPLY[@]}"'
+    script, path = usr / "share/bash-completion/completions/filterd", f"{usr}/bin:{os.defpath}"
+    assert run("bash", "-c", complete, "-", script, PATH=path).stdout == "--relay\n"
+
+    pip = usr / "lib/filterd/bin/python", "-m", "pip"
+    run(*pip, "uninstall", "--yes", "filterd")
+    run(*pip, "install", "--no-deps", f"git+file://{CHECKOUT}")
+    assert "X-Spam-Flag: YES" in run(filterd, "demo").stdout
+
+    ledger = tmp_path / "var/lib/filterd/ledger.db"
+    ledger.parent.mkdir(parents=True)
+    ledger.write_text("labels")
+    config.write_text("# mine")
+    make("install")
+    make("uninstall")
+    left = {path: path.read_text() for path in tmp_path.rglob("*") if not path.is_dir()}
+    assert left == {config: "# mine", ledger: "labels"}
+
+
+@pytest.mark.skipif(not shutil.which("man"), reason="needs man-db")
+def test_the_manual_renders_and_holds_every_command():
+    page = run(sys.executable, CHECKOUT / "packaging/manpage.py").stdout
+    shown = run("man", "--warnings", "-l", "-", stdin=page, MANWIDTH="200", LC_ALL="C.UTF-8")
+    assert shown.stderr == ""
+    for words in *(f"filterd {name} " for name in COMMANDS), "--workers N", "--config FILE":
+        assert words in shown.stdout
