@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 Chunks = Sequence[bytes | memoryview]
 
-SLICE_SIZE = 128 * 1024
+# Between slices other connections get a turn, and a small message needs about eight turns.
+SLICE_SIZE = 32 * 1024
 _BARE_LF = re.compile(rb"\n(?<!\r\n)")
 
 

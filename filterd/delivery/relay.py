@@ -111,7 +111,7 @@ class Client:
             self._in_data = True
             for piece in as_data(chunks):
                 self._wire.write(piece)
-                if len(piece) >= SLICE_SIZE // 2:
+                if len(piece) >= SLICE_SIZE:
                     await self._wire.drain()
             if self._wire.has_input:
                 # Were it a 250, it would be taken for the receipt of a message not yet sent.

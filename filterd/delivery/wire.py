@@ -11,7 +11,7 @@ import ssl
 import time
 from typing import cast
 
-READ_SIZE = 64 * 1024
+READ_SIZE = 32 * 1024
 _BUFFER_LIMIT = 4 * READ_SIZE
 _READS_PER_TURN = 16
 # At a stop, a client has this long to begin a message, and this long to finish sending it.
@@ -64,6 +64,8 @@ class Wire(asyncio.Protocol):
         deadline = await self._begin_read()
         while not self._input:
             await self._await_input(deadline)
+        if len(self._input) > READ_SIZE:
+            self._reads = _READS_PER_TURN  # A full block is a turn's work.
         return self._take(READ_SIZE)
 
     async def read_line(self, limit: int) -> bytes:

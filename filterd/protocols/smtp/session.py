@@ -65,6 +65,13 @@ class _CommandStream:
         self._closed = True  # The wire stays open for a last reply.
 
 
+class _NoHooks:
+    """aiosmtpd's handler. It is searched at each connection, so it shows nothing."""
+
+    def __dir__(self) -> list[str]:
+        return []
+
+
 class _Session(SMTP):
     command_size_limit = MAX_COMMAND
     command_size_limits = defaultdict(lambda: MAX_COMMAND)  # noqa: RUF012 (aiosmtpd's design)
@@ -79,7 +86,7 @@ class _Session(SMTP):
         self._transaction: Transaction | None = None
         self._greeted = self._deferring = self._in_data = False
         super().__init__(
-            self,
+            _NoHooks(),
             hostname=services.hostname,
             ident="LMTP filterd" if door == "lmtp" else "ESMTP filterd",
             enable_SMTPUTF8=True,

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from filterd.delivery.envelope import TRY_LATER, Origin, Party, Reply
 from filterd.delivery.outlet import Outlet, Parcel, Receipt
-from filterd.mail.stamp import stamp
 from filterd.policy.verdict import Action, Verdict
 from filterd.protocols.record import Record
 from filterd.protocols.services import MAX_RECIPIENTS, REJECTED, TOO_MANY_RECIPIENTS, Services
 from filterd.protocols.spool import Spool
+from filterd.protocols.stamping import Headers, Stampable, prepare
 
 _ONE_AT_A_TIME = Reply(452, "4.5.3 One recipient at a time; send this one next")
 _OTHERS_FIRST = Reply(452, "4.2.0 This mailbox failed last time, so the others go first")
@@ -106,29 +106,31 @@ class Transaction:
         if not self._lmtp or self._outlet.has_one_mailbox:
             verdicts = (judgement.shared,) * len(self.recipients)
         prefix = self._services.settings.header_prefix
-        copies: dict[object, list[tuple[int, Verdict]]] = {}
+        copies: dict[tuple[Action, Headers], list[tuple[int, Verdict]]] = {}
         for n, verdict in enumerate(verdicts):
             if verdict.action is Action.REJECT and self._queued:
                 verdict = replace(verdict, action=Action.DELIVER)
-            copies.setdefault((verdict.action, *verdict.headers(prefix)), []).append((n, verdict))
-        for sharers in copies.values():
+            copies.setdefault((verdict.action, tuple(verdict.headers(prefix))), []).append(
+                (n, verdict)
+            )
+        message = await prepare(raw, prefix)
+        for (action, headers), sharers in copies.items():
             recipients = [self.recipients[n] for n, _ in sharers]
-            receipts = await self._send_copy(raw, sharers[0][1], recipients)
+            receipts = await self._send_copy(message, action, headers, recipients)
             for (n, verdict), receipt in zip(sharers, receipts, strict=True):
                 self._receipts[n] = verdict, receipt
 
     async def _send_copy(
-        self, raw: bytes, verdict: Verdict, recipients: Sequence[Party]
+        self, message: Stampable, action: Action, headers: Headers, recipients: Sequence[Party]
     ) -> list[Receipt]:
-        if verdict.action is Action.REJECT:
+        if action is Action.REJECT:
             return [Receipt(REJECTED)] * len(recipients)
         settings = self._services.settings
-        prefix = settings.header_prefix
         parcel = Parcel(
-            stamped=stamp(raw, verdict.headers(prefix), prefix),
-            unstamped=lambda: stamp(raw, (), prefix),
-            folder=settings.spam_folder if verdict.action is Action.FOLDER else "",
-            redirect=settings.redirect_to if verdict.action is Action.REDIRECT else "",
+            stamped=message.whole(headers),
+            unstamped=lambda: message.whole(()),
+            folder=settings.spam_folder if action is Action.FOLDER else "",
+            redirect=settings.redirect_to if action is Action.REDIRECT else "",
         )
         return await self._outlet.send(parcel, recipients)
 

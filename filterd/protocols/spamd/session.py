@@ -7,12 +7,12 @@ import os
 from filterd.delivery.lines import SLICE_SIZE, Chunks, slices
 from filterd.delivery.wire import Hangup, PeerError, Silence, Stopping, Wire
 from filterd.errors import FilterdError
-from filterd.mail.stamp import header_end, stamp
 from filterd.protocols.record import Record
 from filterd.protocols.services import Services
 from filterd.protocols.spamd import codec
 from filterd.protocols.spamd.codec import BadRequest, Request
 from filterd.protocols.spool import Spool
+from filterd.protocols.stamping import prepare
 
 _EX_TIMEOUT = 79  # SpamAssassin's addition to sysexits.
 _LINGER = 2.0
@@ -90,8 +90,9 @@ async def _score(services: Services, wire: Wire, client: str, request: Request) 
                 body: Chunks = [codec.summary(request, verdict)]
                 if request.verb in ("PROCESS", "HEADERS"):
                     prefix = services.settings.header_prefix
-                    shown = raw if request.verb == "PROCESS" else _header_block(raw)
-                    body = stamp(shown, verdict.headers(prefix), prefix)
+                    message = await prepare(raw, prefix)
+                    show = message.whole if request.verb == "PROCESS" else message.head
+                    body = show(verdict.headers(prefix))
                 head = codec.verdict_head(request, verdict, sum(map(len, body)))
                 await _send(wire, [head, *body])
         record.result = "delivered"
@@ -107,11 +108,6 @@ async def _score(services: Services, wire: Wire, client: str, request: Request) 
         shared = record.judgement.shared if record.judgement else None
         record.note_recipient(request.user, shared, action="")
         services.finish(record)
-
-
-def _header_block(raw: bytes) -> bytes:
-    end = header_end(raw)
-    return raw[: raw.find(b"\n", end) + 1 or end]
 
 
 async def _tell(services: Services, wire: Wire, client: str, request: Request) -> None:
@@ -147,7 +143,7 @@ async def _tell(services: Services, wire: Wire, client: str, request: Request) -
 async def _send(wire: Wire, chunks: Chunks) -> None:
     for piece in slices(chunks):
         wire.write(piece)
-        if len(piece) >= SLICE_SIZE // 2:
+        if len(piece) >= SLICE_SIZE:
             await wire.drain()
     wire.flush()
 
