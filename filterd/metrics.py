@@ -6,8 +6,7 @@ the next, so the sums never fall. The names are fixed: nothing from mail can bec
 
 import bisect
 import mmap
-
-from filterd.config.addresses import DOORS
+from collections.abc import Mapping, Sequence
 
 VERDICTS = ("ham", "spam", "unscored")
 RESULTS = ("delivered", "deferred", "refused", "aborted")
@@ -17,7 +16,6 @@ ROLES = ("worker", "keeper", "monitor")
 Key = str | tuple[str, str | float]
 _KEYS: tuple[Key, ...] = (
     *VERDICTS,
-    *((door, result) for door in DOORS for result in RESULTS),
     *(("seconds", bound) for bound in SECONDS),
     *(("deaths", role) for role in ROLES),
     "seconds",
@@ -25,18 +23,17 @@ _KEYS: tuple[Key, ...] = (
     "workers_answering",
     "reload_failed",
 )
-_COLUMNS = {key: column for column, key in enumerate(_KEYS)}
 
 
 class Row:
-    def __init__(self, cells: "memoryview[float]") -> None:
-        self._cells = cells
+    def __init__(self, cells: "memoryview[float]", columns: Mapping[Key, int]) -> None:
+        self._cells, self._columns = cells, columns
 
     def add(self, key: Key, amount: float = 1) -> None:
-        self._cells[_COLUMNS[key]] += amount
+        self._cells[self._columns[key]] += amount
 
     def set(self, key: Key, value: float) -> None:
-        self._cells[_COLUMNS[key]] = value
+        self._cells[self._columns[key]] = value
 
     def add_duration(self, seconds: float) -> None:
         self.add(("seconds", SECONDS[bisect.bisect_left(SECONDS, seconds)]))
@@ -48,11 +45,14 @@ class Counters:
 
     ROWS = 1024
 
-    def __init__(self) -> None:
-        self._cells = memoryview(mmap.mmap(-1, self.ROWS * len(_KEYS) * 8)).cast("d")
+    def __init__(self, doors: Sequence[str]) -> None:
+        keys = [*_KEYS, *((door, result) for door in doors for result in RESULTS)]
+        self._columns = {key: column for column, key in enumerate(keys)}
+        self._width = len(keys)
+        self._cells = memoryview(mmap.mmap(-1, self.ROWS * self._width * 8)).cast("d")
 
     def row(self, number: int) -> Row:
-        return Row(self._cells[number * len(_KEYS) : (number + 1) * len(_KEYS)])
+        return Row(self._cells[number * self._width : (number + 1) * self._width], self._columns)
 
     def total(self, key: Key) -> float:
-        return sum(self._cells[_COLUMNS[key] :: len(_KEYS)])
+        return sum(self._cells[self._columns[key] :: self._width])

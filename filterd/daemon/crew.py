@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 
+from filterd.config.addresses import DOORS
 from filterd.daemon.children import SIGNALS, Child, Closable, Report, fork
 from filterd.daemon.plan import Plan, Planner
 from filterd.daemon.worker import work
@@ -24,7 +25,7 @@ class Crew:
 
     def __init__(self, planner: Planner, beat: float, log: Logger) -> None:
         self.children: list[Child] = []
-        self.counters = Counters()
+        self.counters = Counters(DOORS)
         self._planner, self._beat, self._log = planner, beat, log
         self._pause = dict.fromkeys(ROLES, 0.0)
         self._not_before = dict.fromkeys(ROLES, 0.0)
