@@ -10,7 +10,7 @@ from filterd.mail.stamp import header_end, stamp
 
 Headers = Sequence[tuple[str, str]]
 
-WINDOW = 16 * 1024
+WINDOW = 8 * 1024
 _FIELD_START = re.compile(rb"\n[^ \t]")
 _WHOLE_FIELDS = re.compile(rb".*\n(?=[^ \t])", re.S)
 
