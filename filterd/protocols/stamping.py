@@ -45,7 +45,7 @@ async def prepare(raw: bytes, prefix: str, window: int = WINDOW) -> Stampable:
         else:
             stop = await _end_of_field(raw, start, window)
             # The colon stands in for one that lies beyond the window.
-            if not any(stamp(piece + b":", (), prefix)):
+            if not any(stamp(piece.removesuffix(b"\n") + b":", (), prefix)):
                 start = stop
                 continue
         if top:

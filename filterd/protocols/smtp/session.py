@@ -8,6 +8,7 @@ all recipients, and cancels a delivery when its client hangs up.
 import asyncio
 import contextlib
 import logging
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -30,6 +31,8 @@ from filterd.protocols.smtp.transaction import Transaction
 MAX_COMMAND = 4096
 # A longer command gets a 500 and the session goes on; a line this long ends it.
 _MAX_LINE = 64 * 1024
+_MAX_REPLY = 510
+_UNPRINTABLE = re.compile(rb"[^ -~]")
 _COMMANDS = ("MAIL", "RCPT", "DATA", "RSET", "NOOP", "QUIT", "VRFY", "XFORWARD", "STARTTLS")
 
 # aiosmtpd's own log repeats what clients send, as it is.
@@ -118,7 +121,9 @@ class _Session(SMTP):
                 self._outlet.close()
 
     async def push(self, status: str | bytes) -> None:
-        self._wire.write((encode(status) if isinstance(status, str) else status) + b"\r\n")
+        line = encode(status) if isinstance(status, str) else status
+        # aiosmtpd quotes an unknown command back, whatever it holds.
+        self._wire.write(_UNPRINTABLE.sub(b"?", line[:_MAX_REPLY]) + b"\r\n")
 
     async def handle_exception(self, error: Exception) -> str:
         explanation = self._services.explain(error)
