@@ -42,7 +42,7 @@ def metrics_endpoint(address: str) -> Endpoint:
         return parse_endpoint(f"http://{address}", ("http",))
     except ConfigError:
         raise ConfigError(
-            f'metrics: {address!r} is not HOST:PORT, as in "127.0.0.1:9625"'
+            f'metrics: {address!r} is not HOST:PORT, as in "127.0.0.1:9125"'
         ) from None
 
 

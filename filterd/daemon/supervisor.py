@@ -147,10 +147,10 @@ class Supervisor:
             if settings.state != self._serving.settings.state:
                 raise ConfigError("state cannot change in a reload; restart filterd instead")
             self._coming = self._planner.plan(settings)
-        except FilterdError as error:
+        except Exception as error:  # Whatever the config provokes, mail goes on.
             self._refuse_reload(error)
 
-    def _refuse_reload(self, error: FilterdError) -> None:
+    def _refuse_reload(self, error: Exception) -> None:
         self._retire(lambda child: child.plan is self._coming)
         self._coming, self._reload_error = None, str(error)
         self._planner.close_unused(self._serving)
