@@ -2,6 +2,7 @@
 
 import re
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,17 +72,26 @@ def send_all(port, wires, connections=4, per_connection=100):
         list(pool.map(session, range(0, len(wires), per_connection)))
 
 
-def latencies_during(port, work):
-    """Sorted seconds that small messages take, sent 100 a second while `work()` runs."""
-    wire, times = on_the_wire(mail.ham()), []
-    with ThreadPoolExecutor(1) as pool, Client(port) as client:
-        client.send(wire)
-        running, due = pool.submit(work), time.perf_counter()
-        while not running.done():
-            time.sleep(max(0, due - time.perf_counter()))
+def latencies_during(port, work, senders=10):
+    """Sorted seconds that small messages take while `work()` runs. Each sends 10 a second."""
+    wire, done, start = on_the_wire(mail.ham()), threading.Event(), time.perf_counter() + 0.5
+
+    def sender(number):
+        times, due = [], start + 0.1 * number / senders
+        with Client(port) as client:
             client.send(wire)
-            # From when it was due: a stall counts against every message that it held up.
-            times.append(time.perf_counter() - due)
-            due += 0.01
-        running.result()
-    return sorted(times)
+            while not done.wait(max(0, due - time.perf_counter())):
+                client.send(wire)
+                # From when it was due: a stall counts against every message that it held up.
+                times.append(time.perf_counter() - due)
+                due += 0.1
+        return times
+
+    with ThreadPoolExecutor(senders) as pool:
+        results = pool.map(sender, range(senders))
+        try:
+            time.sleep(0.5)
+            work()
+        finally:
+            done.set()
+        return sorted(seconds for times in results for seconds in times)

@@ -1,4 +1,4 @@
-"""Debian's bogofilter, Rspamd (Bayes only, on Redis) and smtp-sink, run privately on loopback."""
+"""Debian's bogofilter, Rspamd (Bayes only, on Redis) and a next hop, run privately on loopback."""
 
 import contextlib
 import http.client
@@ -12,16 +12,12 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.support.daemon import cpu_seconds, wait_until
 from tests.support.mailstack import free_port
 
-PACKAGES = {
-    "bogofilter": "bogofilter",
-    "rspamd": "rspamd",
-    "redis-server": "redis-server",
-    "smtp-sink": "postfix",
-}
+PACKAGES = "bogofilter", "rspamd", "redis-server"  # Each holds the program of its name.
 
 # No module is loaded, so Rspamd parses, asks its classifier, and looks nothing up.
 RSPAMD_CONFIG = """
@@ -52,7 +48,7 @@ class Cost:
 
 def program(name):
     path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
-    return path or sys.exit(f"{name} is missing: apt-get install {PACKAGES[name]}")
+    return path or sys.exit(f"{name} is missing: apt-get install {name}")
 
 
 def run(argv, stdin=b"", ok=(0,)):
@@ -99,9 +95,8 @@ def server(argv, port, home):
 def sink(home):
     """Yields the URL of an SMTP server that accepts everything and keeps nothing."""
     port = free_port()
-    account = ["-u", "nobody"] if os.geteuid() == 0 else []
-    argv = [program("smtp-sink"), *account, "-m", "4096", f"127.0.0.1:{port}", "4096"]
-    with server(argv, port, home):
+    script = Path(__file__).resolve().with_name("speed_sink.py")
+    with server([sys.executable, script, port], port, home):
         yield f"smtp://127.0.0.1:{port}"
 
 
