@@ -1,40 +1,145 @@
-"""Examples in, model out."""
+"""Examples in, model out. The result depends on the examples alone, never on their order."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_matrix
-from sklearn.svm import LinearSVC
 
-from filterd.classifier.hashing import GROUP_COUNT
+from filterd.classifier import calibration
+from filterd.classifier.folds import assign_folds, families, splits
 from filterd.classifier.model import Example, Model
+from filterd.classifier.svm import Learner
+from filterd.classifier.table import Floats, Mask
+from filterd.classifier.textbook import fit_textbook
+from filterd.classifier.vocabulary import Vocabulary
 from filterd.config import Settings
+
+MAX_SVM_TOKENS = 15_000_000  # An SVM fit takes about 50 bytes for each.
+MAX_WEIGHTS = 1_000_000
+_SLIGHTEST_WEIGHT = 2e-4
+_TEXTBOOK_TRIAL = 10_000  # Examples on which a textbook model's errors are estimated.
 
 
 def fit(examples: Sequence[Example], settings: Settings) -> Model:
-    examples = sorted(examples, key=lambda e: (e.key, e.spam, e.tokens.to_bytes()))
-    labels = np.array([e.spam for e in examples])
-    every = np.concatenate([*(e.tokens.hashes for e in examples), np.zeros(1, np.uint32)])
-    hashes, columns = np.unique(every, return_inverse=True)
-    spam = int(labels.sum())
-    model = Model(
-        "nbsvm",
-        len(labels) - spam,
-        spam,
-        0,
-        5,
-        0,
-        0,
-        0,
-        np.ones(GROUP_COUNT),
-        hashes,
-        np.zeros(0, np.float32),
+    """Needs one example of each class at least."""
+    examples = _in_order(examples)
+    spam = np.array([example.spam for example in examples], bool)
+    if spam.all() or not spam.any():
+        raise ValueError("a fit needs both ham and spam")
+    fit_kind = _fit_nbsvm if settings.model == "nbsvm" else _fit_textbook
+    model = fit_kind(examples, spam, settings, Vocabulary(examples, settings))
+    return replace(model, ham=int((~spam).sum()), spam=int(spam.sum()))
+
+
+def _in_order(examples: Sequence[Example]) -> list[Example]:
+    """By key, which is a hash, so that the first few of a class are a fair sample of it."""
+    if len({example.key for example in examples}) == len(examples):
+        return sorted(examples, key=lambda e: e.key)
+    return sorted(examples, key=lambda e: (e.key, e.spam, e.weight, e.trusted, e.tokens.to_bytes()))
+
+
+def _fit_textbook(
+    examples: list[Example], spam: Mask, settings: Settings, vocabulary: Vocabulary
+) -> Model:
+    model = fit_textbook(examples, settings, vocabulary)
+    sample = _sample(spam, _TEXTBOOK_TRIAL)
+    examples, spam = _some(examples, sample), spam[sample]
+    margins = _margins(model, examples)
+    for rest, held in splits(assign_folds(families(examples), spam), spam, np.ones_like(spam)):
+        fold_model = fit_textbook(_some(examples, rest), settings, vocabulary)
+        margins[held] = _margins(fold_model, _some(examples, held))
+    return _with_errors(model, margins, spam)
+
+
+def _fit_nbsvm(
+    examples: list[Example], spam: Mask, settings: Settings, vocabulary: Vocabulary
+) -> Model:
+    trusted = np.array([example.trusted for example in examples])
+    family = families(examples)
+    chosen, scores = _working_set(examples, spam, trusted, settings, vocabulary)
+    learner = Learner(_some(examples, chosen), vocabulary, settings.smoothing)
+    folds = assign_folds(family, spam)[chosen]
+    believed = np.ones_like(spam)
+    # Wrong labels blur the scores that reveal them, so if there are any, look a second time.
+    for _ in range(2):
+        scores[chosen] = _out_of_fold(learner, folds, spam[chosen], believed[chosen])
+        believed = trusted | ~calibration.doubtful(scores, spam)
+        if believed.all():
+            break
+    weights, bias, _ = learner.fit(believed[chosen])
+
+    # A text that came a thousand times is one piece of evidence on where the threshold belongs.
+    counted = np.zeros_like(spam)
+    counted[np.unique(2 * family + spam, return_index=True)[1]] = True
+    threshold = calibration.threshold(
+        scores[counted & believed & ~spam],
+        scores[counted & believed & spam],
+        int((counted & ~believed & ~spam).sum()),
+        settings.ham_loss,
+        cautious=learner.reads_headers,
     )
-    values = np.concatenate([model.values(e.tokens) for e in examples])
-    starts = np.cumsum([0, *(len(e.tokens.hashes) for e in examples)])
-    matrix = csr_matrix((values, columns[:-1], starts), (len(labels), len(hashes)))
-    svm = LinearSVC(class_weight="balanced", random_state=0).fit(matrix, labels)
-    return replace(
-        model, bias=float(svm.intercept_[0]) - 0.2, weights=svm.coef_[0].astype(np.float32)
+    margins, spam = scores[believed] - threshold, spam[believed]
+    slope, offset = calibration.log_odds(margins, spam, settings.class_prior)
+    kept = _weightiest(weights)
+    model = Model.of("nbsvm", learner.hashes[kept], weights[kept], bias - threshold)
+    return _with_errors(replace(model, slope=slope, offset=offset), margins, spam)
+
+
+def _working_set(
+    examples: list[Example], spam: Mask, trusted: Mask, settings: Settings, vocabulary: Vocabulary
+) -> tuple[Mask, Floats]:
+    """The examples that the SVMs get, and scores for those that they do not.
+
+    Only examples near the boundary shape an SVM. So when there are too many to hold, a pilot fit
+    on a sample picks the hardest of the rest.
+    """
+    lengths = np.array([len(example.tokens.hashes) for example in examples])
+    scores = np.zeros(len(examples))
+    if lengths.sum() <= MAX_SVM_TOKENS:
+        return np.ones_like(spam), scores
+    chosen = _sample(spam, int(MAX_SVM_TOKENS / lengths.mean() / 3))
+    pilot = Learner(_some(examples, chosen), vocabulary, settings.smoothing)
+    weights, bias, _ = pilot.fit(np.ones(chosen.sum(), bool))
+    scores[~chosen] = _margins(
+        Model.of("nbsvm", pilot.hashes, weights, bias), _some(examples, ~chosen)
     )
+    ease = np.where(spam, scores, -scores)
+    order = np.lexsort((ease, ~trusted, ~chosen))
+    chosen[order[np.cumsum(lengths[order]) <= MAX_SVM_TOKENS]] = True
+    return chosen, scores
+
+
+def _out_of_fold(learner: Learner, folds: np.ndarray, spam: Mask, believed: Mask) -> Floats:
+    scores = np.full(len(spam), np.nan)
+    for rest, held in splits(folds, spam, believed):
+        scores[held] = learner.fit(rest)[2][held]
+    # A fold that holds a whole class cannot be left out.
+    if (unscored := np.isnan(scores)).any():
+        scores[unscored] = learner.fit(believed)[2][unscored]
+    return scores
+
+
+def _weightiest(weights: Floats) -> Mask:
+    sizes = np.abs(weights)
+    least = _SLIGHTEST_WEIGHT
+    if len(sizes) > MAX_WEIGHTS:
+        least = max(least, np.partition(sizes, -MAX_WEIGHTS - 1)[-MAX_WEIGHTS - 1])
+    return sizes > least
+
+
+def _sample(spam: Mask, size: int) -> Mask:
+    """Up to half of `size` from each class."""
+    return np.where(spam, np.cumsum(spam), np.cumsum(~spam)) <= max(size // 2, 1)
+
+
+def _some(examples: list[Example], wanted: Mask) -> list[Example]:
+    return [examples[number] for number in np.flatnonzero(wanted)]
+
+
+def _margins(model: Model, examples: list[Example]) -> Floats:
+    return np.array([model.margin(example.tokens) for example in examples])
+
+
+def _with_errors(model: Model, margins: Floats, spam: Mask) -> Model:
+    lost, missed = (margins[~spam] >= 0).mean(), (margins[spam] < 0).mean()
+    return replace(model, expected_ham_lost=float(lost), expected_spam_missed=float(missed))

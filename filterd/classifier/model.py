@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from filterd.classifier.hashing import GROUP_COUNT, GROUP_SHIFT
+from filterd.classifier.hashing import GROUP_SHIFT
+from filterd.classifier.table import Floats, Hashes
 from filterd.classifier.tokens import TOKENIZER_VERSION, Tokens
 from filterd.config.settings import MODEL_KINDS
 
-_MAGIC = b"filterd1"
+_MAGIC = b"filterd2"
 _HEAD = struct.Struct("<8s4Q5d")
+_GROUP_DAMPING = 3.0  # So that a group's only token does not speak for a whole group.
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,13 @@ class Example:
     tokenizer: int = TOKENIZER_VERSION
 
 
+def scaled_presence(hashes: Hashes) -> Floats:
+    """The more tokens a group has, the less each counts, so length alone decides nothing."""
+    groups = (hashes >> GROUP_SHIFT).astype(np.intp)
+    values: Floats = ((np.bincount(groups) + _GROUP_DAMPING) ** -0.5)[groups]
+    return values
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Model:
     kind: str
@@ -35,21 +44,25 @@ class Model:
     offset: float
     expected_ham_lost: float
     expected_spam_missed: float
-    group_scales: NDArray[np.float64]  # 0 for a group that the model does not use.
-    hashes: NDArray[np.uint32]  # Sorted, and never empty.
+    hashes: Hashes  # Sorted, and never empty.
     weights: NDArray[np.float32]
 
-    def values(self, tokens: Tokens) -> NDArray[np.float64]:
-        """Each token's feature value."""
-        groups = (tokens.hashes >> GROUP_SHIFT).astype(np.intp)
-        if self.kind == "multinomial":
-            return self.group_scales[groups] * tokens.counts
-        if self.kind != "nbsvm":
-            return self.group_scales[groups]
-        sizes = np.bincount(groups, minlength=GROUP_COUNT)
-        return (self.group_scales / np.sqrt(sizes + 1.0))[groups]
+    @classmethod
+    def of(cls, kind: str, hashes: Hashes, weights: Floats, bias: float) -> "Model":
+        """A model that can score, with no figures yet."""
+        if not len(hashes):
+            hashes, weights = np.zeros(1, np.uint32), np.zeros(1)
+        return cls(kind, 0, 0, bias, 1.0, 0.0, 0.0, 0.0, hashes, weights.astype(np.float32))
 
-    def contributions(self, tokens: Tokens) -> NDArray[np.float64]:
+    def values(self, tokens: Tokens) -> Floats:
+        """Each token's feature value."""
+        if self.kind == "nbsvm":
+            return scaled_presence(tokens.hashes)
+        if self.kind == "multinomial":
+            return tokens.counts.astype(np.float64)
+        return np.ones(len(tokens.hashes))
+
+    def contributions(self, tokens: Tokens) -> Floats:
         """Each token's share of the margin."""
         places = self.hashes.searchsorted(tokens.hashes)
         known = self.hashes.take(places, mode="clip") == tokens.hashes
@@ -63,7 +76,9 @@ class Model:
 
     def points(self, margin: float) -> float:
         """0.0 to 9.9, and at least 5.0 exactly when the margin says spam."""
-        tenths = math.floor(50 + 50 * math.tanh(margin if self.kind == "nbsvm" else margin / 20))
+        # An SVM is sure at a margin of 1. Naive Bayes gives log-odds, and exaggerates them.
+        sureness = math.tanh(margin * (1.6 if self.kind == "nbsvm" else 0.025))
+        tenths = math.floor(50 + 50 * sureness)
         return (min(tenths, 99) if margin >= 0 else min(tenths, 49)) / 10
 
     def to_bytes(self) -> bytes:
@@ -75,12 +90,8 @@ class Model:
             self.expected_ham_lost,
             self.expected_spam_missed,
         )
-        arrays = (
-            self.group_scales.astype("<f8"),
-            self.hashes.astype("<u4"),
-            self.weights.astype("<f4"),
-        )
-        return _HEAD.pack(_MAGIC, *sizes, *numbers) + b"".join(array.tobytes() for array in arrays)
+        table = self.hashes.astype("<u4").tobytes() + self.weights.astype("<f4").tobytes()
+        return _HEAD.pack(_MAGIC, *sizes, *numbers) + table
 
     @classmethod
     def from_buffer(cls, data: memoryview) -> "Model":
@@ -88,12 +99,9 @@ class Model:
         if len(data) < _HEAD.size or data[: len(_MAGIC)] != _MAGIC:
             raise ValueError("not a model of this version of filterd")
         _, kind, ham, spam, size, bias, slope, offset, lost, missed = _HEAD.unpack_from(data)
-        table = _HEAD.size + 8 * GROUP_COUNT
+        table = _HEAD.size
         if kind >= len(MODEL_KINDS) or not size or len(data) != table + 8 * size:
             raise ValueError("the model is cut short or damaged")
-        scales = np.frombuffer(data, "<f8", GROUP_COUNT, _HEAD.size)
         hashes = np.frombuffer(data, "<u4", size, table)
         weights = np.frombuffer(data, "<f4", size, table + 4 * size)
-        return cls(
-            MODEL_KINDS[kind], ham, spam, bias, slope, offset, lost, missed, scales, hashes, weights
-        )
+        return cls(MODEL_KINDS[kind], ham, spam, bias, slope, offset, lost, missed, hashes, weights)

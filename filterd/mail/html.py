@@ -51,7 +51,7 @@ class Page(NamedTuple):
     text: str
     links: list[tuple[str, str]]  # Target, and the text that stands for it.
     images: list[str]
-    tags: set[str]
+    tags: list[str]
     hides_text: bool
 
 
@@ -119,7 +119,7 @@ def read_html(source: str, max_tags: int = MAX_TAGS) -> Page:
             text.append(" ")
     if link:
         links.append((link, ""))
-    return Page(_plain("".join(text)), links, images, set(open_count), hides_text)
+    return Page(_plain("".join(text)), links, images, list(open_count), hides_text)
 
 
 def _shortened(source: str, max_tags: int) -> str:

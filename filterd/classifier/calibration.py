@@ -1,0 +1,80 @@
+"""From out-of-fold scores to a threshold, a probability and a view on which labels are wrong.
+
+A "way" here is a share of the distance from the median ham's score to the median spam's.
+"""
+
+import math
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from filterd.classifier.table import Floats, Mask
+
+_USUAL_LOSS = 0.001
+_DOUBT_WAY = 0.8
+_FEWEST_STRAYS = 2
+
+
+def doubtful(scores: Floats, spam: Mask) -> Mask:
+    """Labels that are probably wrong; none unless their class shows that it holds wrong ones.
+
+    Half of the spam that is labelled ham scores above the median spam, and next to no real ham
+    does. Without that evidence a high score marks hard ham, which is the most worth learning.
+    """
+    doubted = np.zeros(len(spam), bool)
+    for own, signed in (~spam, scores), (spam, -scores):
+        home, away = np.median(signed[own]), np.median(signed[~own])
+        strays = (signed[own] > away).sum()
+        if away > home and _FEWEST_STRAYS <= strays < own.sum() / 5:
+            doubted |= own & (signed > home + _DOUBT_WAY * (away - home))
+    return doubted
+
+
+def threshold(ham: Floats, spam: Floats, doubted_ham: int, loss: float, cautious: bool) -> float:
+    """The score that about `loss` of real ham will reach."""
+    typical_ham = float(np.median(ham))
+    span = max(float(np.median(spam)) - typical_ham, 0.0)
+    floor = _caution(typical_ham, span, min(len(ham), len(spam))) if cautious else 0.0
+    floor -= 0.15 * span * max(math.log10(loss / _USUAL_LOSS), -0.5)
+
+    # For each stray that was blatant enough to doubt, some milder ones are still among the ham.
+    blatant = (spam > typical_ham + _DOUBT_WAY * span).sum()
+    mild = (spam > floor).sum() - blatant
+    strays = min(round(doubted_ham * max(mild, 0) / max(blatant, 1)), len(ham) // 10)
+    return max(_tail(np.sort(ham)[::-1][strays:], spam, loss) + 1e-6, floor)
+
+
+def _tail(ham: Floats, spam: Floats, loss: float) -> float:
+    """`ham` is highest first. The very highest is passed over, since it may be a lone stray."""
+    allowed = len(ham) * loss
+    rank = min(max(int(allowed), 1), len(ham) - 1)
+    seen = float(ham[rank])
+    if allowed >= rank:
+        return seen
+    # Too few ham to see that far. Extend their tail as an exponential, but not deep into the spam.
+    decay = float(np.quantile(ham, 0.9) - np.quantile(ham, 0.6)) / math.log(4)
+    limit = float(np.quantile(spam, min(0.15, 3 / len(ham))))
+    return max(seen, min(seen + decay * math.log((rank + 1) / allowed), limit))
+
+
+def _caution(typical_ham: float, span: float, smaller_class: int) -> float:
+    """The lowest threshold allowed.
+
+    Out-of-fold ham is like the ham that was learned. A first newsletter is not: it scores between
+    the classes, the more so the less has been learned.
+    """
+    way = min(0.72 + 3 / smaller_class, 0.85)
+    return min(max(typical_ham + way * span, 0.0), 0.28 + 60 / max(smaller_class, 430))
+
+
+def log_odds(margins: Floats, spam: Mask, prior: float | None) -> tuple[float, float]:
+    """The slope and offset that turn a margin into the log-odds of spam (Platt, 1999)."""
+    spam_size, ham_size = int(spam.sum()), int((~spam).sum())
+    targets = np.where(spam, (spam_size + 1) / (spam_size + 2), 1 / (ham_size + 2))
+    curve = LogisticRegression(C=100).fit(
+        np.tile(margins, 2)[:, None],
+        np.repeat([True, False], len(spam)),
+        sample_weight=np.concatenate([targets, 1 - targets]),
+    )
+    shift = math.log(prior / (1 - prior) * ham_size / spam_size) if prior else 0.0
+    return max(float(curve.coef_[0, 0]), 0.01), float(curve.intercept_[0]) + shift
