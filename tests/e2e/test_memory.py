@@ -75,3 +75,27 @@ def test_a_zlib_bomb_takes_no_memory(trained, running):
     with peak_within(daemon, 10):
         reply = ask_spamd(("127.0.0.1", daemon.port("spamd")), "CHECK", bomb, "Compress: zlib")
     assert reply.startswith(b"SPAMD/1.0 65 Message larger than")
+
+
+def _nested(levels, header):
+    return b"".join(header.replace(b"N", b"%d" % level) for level in range(levels))
+
+
+_HTML = b"Content-Type: text/html\r\n\r\n"
+_MULTIPART = b"Content-type: multipart/mixed; boundary=bN\r\n\r\n--bN\r\n"
+PARSER_KILLERS = [
+    _nested(15_000, _MULTIPART),
+    b"Content-Type: message/rfc822\r\n\r\n" * 200 + LARGE[:10_000_000],
+    b"Subject: " + b"=?a " * 100_000,
+    _nested(1, _MULTIPART) + b"\r\nx\r\n--b0\r\n" * 500_000,
+    b"A: b\r\n" * 500_000,
+    _HTML + _nested(7000, b"<p><b a=N></p>"),
+    _HTML + b"<div>" * 100_000,
+]
+
+
+def test_messages_that_kill_parsers_are_scored_and_delivered(trained, running, hop):
+    daemon = running(Daemon(trained, "--relay", hop.url))
+    with peak_within(daemon, 60):
+        assert all(through_smtp(("127.0.0.1", daemon.port()), raw) for raw in PARSER_KILLERS)
+    assert not daemon.log("worker_died") + daemon.log("message", verdict="unscored")

@@ -1,5 +1,6 @@
 import re
 import shutil
+import socket
 import struct
 import subprocess
 import time
@@ -8,7 +9,7 @@ import pytest
 
 from filterd.protocols.milter.message import MAX_FORGERIES
 from filterd.protocols.services import MAX_RECIPIENTS
-from tests.support.doors import FORGERIES, HAM, SPAM, MilterClient, milter_packet
+from tests.support.doors import FORGERIES, HAM, SPAM, MilterClient, ask_spamd, milter_packet
 from tests.support.mailstack import ALICE, BOB, QUARANTINE
 
 OFFER = milter_packet(b"O", struct.pack(">III", 6, 0x1FF, 0x1FFFFF))
@@ -117,6 +118,20 @@ def test_it_waits_while_the_mtas_client_uploads(start):
     with mta(start(idle_timeout=0.3)) as client:
         time.sleep(0.5)
         assert client.send(HAM)[-1] == (b"c", b"")
+
+
+def test_packets_that_need_no_reply_are_acknowledged_at_once(start):
+    # With Nagle's algorithm on, an MTA sends nothing more until its last packet is acknowledged.
+    def unacknowledged(sock):
+        return struct.unpack_from("I", sock.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 32), 24)[0]
+
+    running = start()
+    with mta(running) as client:
+        client.send(HAM)
+        client.envelope()
+        client.step(b"L", b"Subject\0 Hello\0")
+        ask_spamd(running.address("spamd"), "PING")  # By its answer, the header has been read.
+        assert unacknowledged(client.sock) == 0
 
 
 def test_limits_are_refusals(start):

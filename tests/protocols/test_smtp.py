@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from filterd.delivery.wire import Wire
 from filterd.policy.verdict import Judgement, Verdict
 from filterd.protocols.services import MAX_RECIPIENTS
 from tests.support.doors import FORGERIES, HAM, SPAM, as_data, unstamped
@@ -278,6 +279,15 @@ def test_the_timer_counts_only_silence(start, hop):
         assert client.say(".")[0] == 250
         assert client.reply()[0] == 421
         assert client.rest() == b""
+
+
+def test_no_reply_waits_for_nagles_algorithm(proxy, monkeypatch):
+    transports, made = [], Wire.connection_made
+    monkeypatch.setattr(Wire, "connection_made", lambda *a: transports.append(a[1]) or made(*a))
+    with proxy.dialogue() as client:
+        client.envelope()
+        sockets = [transport.get_extra_info("socket") for transport in transports]
+        assert [sock.getsockopt(socket.SOL_TCP, socket.TCP_NODELAY) for sock in sockets] == [1, 1]
 
 
 def test_a_connection_waits_for_no_dns(proxy, monkeypatch):

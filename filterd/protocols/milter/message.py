@@ -37,7 +37,8 @@ class Message:
     def add_header(self, name: bytes, value: bytes) -> None:
         name = name.rstrip(b" \t")
         if is_ours(decode(name), self._services.settings.header_prefix):
-            self._forged += 1 + len(name) // _MAX_NAME * 100  # Long names are remembered too.
+            # Each name is remembered, so one longer than a legal line is too much by itself.
+            self._forged += 1 if len(name) <= _MAX_NAME else MAX_FORGERIES + 1
             if self._forged <= MAX_FORGERIES:
                 self._forgeries[name.lower()] += 1
         colon = b":" if self._terms.keeps_leading_space else b": "
