@@ -8,6 +8,7 @@ import asyncio
 import re
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
@@ -65,6 +66,7 @@ class Client:
     greeting: Greeting
 
     def __init__(self, wire: Wire, lmtp: bool) -> None:
+        self.opened = time.monotonic()
         self._wire = wire
         self._lmtp = lmtp
         self._in_transaction = self._in_data = False
@@ -93,6 +95,11 @@ class Client:
         """Whether the next hop has tired of waiting for us."""
         return self._wire.has_ended or self._wire.has_input
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether nothing of the last message lingers, on either side."""
+        return not (self._in_transaction or self.is_stale)
+
     async def mail(self, origin: Origin) -> Reply:
         if self._in_transaction:
             _require(await self._command("RSET"), "RSET")
@@ -107,7 +114,7 @@ class Client:
     async def data(self, chunks: Chunks, accepted: int) -> AsyncIterator[Reply]:
         """Send the message, and yield the result for each of the `accepted` recipients."""
         reply = await self._command("DATA")
-        if reply.code == 354:
+        if is_sent := reply.code == 354:
             self._in_data = True
             for piece in as_data(chunks):
                 self._wire.write(piece)
@@ -117,13 +124,13 @@ class Client:
                 # Were it a 250, it would be taken for the receipt of a message not yet sent.
                 raise PeerError(f"answered before the end of the message: {await self._reply()}")
             reply = _final(await self._reply())
-            self._in_transaction = self._in_data = False
+            self._in_data = False
         elif reply.code < 400:
             raise PeerError(f"answered DATA with {reply}")
         yield reply
         for _ in range(accepted - 1):
-            one_each = self._lmtp and not self._in_transaction
-            yield _final(await self._reply()) if one_each else reply
+            yield _final(await self._reply()) if self._lmtp and is_sent else reply
+        self._in_transaction = not is_sent
 
     def quit(self) -> None:
         if not self._in_data:

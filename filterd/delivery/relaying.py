@@ -10,24 +10,27 @@ from filterd.delivery.envelope import TRY_LATER, Origin, Party, Reply
 from filterd.delivery.lines import Chunks
 from filterd.delivery.outlet import Parcel, Receipt
 from filterd.delivery.relay import Client, NextHop
+from filterd.delivery.spares import Spares
 from filterd.delivery.wire import PeerError, Silence
 
 
 class Relaying:
-    """An `Outlet`. Its connection lasts as long as its client's does."""
+    """An `Outlet`. One connection serves all of a client's messages."""
 
     has_one_mailbox = False
     _origin: Origin
 
-    def __init__(self, hop: NextHop) -> None:
+    def __init__(self, hop: NextHop, spares: Spares) -> None:
         self.answers_as_one = hop.endpoint.protocol == "smtp"
         self._hop = hop
+        self._spares = spares
         self._client: Client | None = None
         self._accepted: list[Party] | None = None  # The next hop's open transaction.
         self._failure = Receipt(TRY_LATER)
 
     async def begin(self, origin: Origin) -> Receipt:
         self._origin, self._accepted = origin, []
+        self._client = self._client or self._spares.take()
         try:
             if self._client:
                 try:
@@ -35,7 +38,7 @@ class Relaying:
                 except OSError as error:
                     if isinstance(error, Silence):
                         raise
-                    self.close()  # The next hop hung up between messages, as it may.
+                    self._hang_up()  # The next hop hung up between messages, as it may.
             self._client = await Client.connect(self._hop)
             return Receipt(await self._client.mail(origin))
         except OSError as error:
@@ -72,6 +75,11 @@ class Relaying:
 
     def close(self) -> None:
         if self._client:
+            self._spares.offer(self._client)
+            self._client = None
+
+    def _hang_up(self) -> None:
+        if self._client:
             self._client.quit()
             self._client = None
 
@@ -103,7 +111,7 @@ class Relaying:
         replies: dict[int, Reply] = {}
         try:
             if client.is_stale:  # The message was slow to arrive, and would be as slow next time.
-                self.close()
+                self._hang_up()
                 client = self._client = await Client.connect(self._hop)
                 self._accepted = None
             if self._accepted != list(recipients):
@@ -135,7 +143,7 @@ class Relaying:
         return refusals
 
     def _fail(self, error: OSError) -> Receipt:
-        self.close()
+        self._hang_up()
         self._failure = Receipt(TRY_LATER, note=f"{self._hop.endpoint}: {error}", failed=True)
         return self._failure
 

@@ -66,7 +66,7 @@ class Doors:
             wire.stop()
         if self._connections:
             await asyncio.wait(self._connections)
-        self._services.teaching_thread.shutdown()
+        self._services.close()
 
     def _listen(self, listener: socket.socket) -> None:
         if listener in self._listeners:

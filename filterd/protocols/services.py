@@ -10,6 +10,7 @@ from filterd.delivery.filing import Filing
 from filterd.delivery.outlet import Outlet
 from filterd.delivery.relay import NextHop
 from filterd.delivery.relaying import Relaying
+from filterd.delivery.spares import Spares
 from filterd.delivery.tls import listener_context
 from filterd.log import Logger
 from filterd.mail.maildir import MaildirTemplate
@@ -49,11 +50,16 @@ class Services:
         )
         self._maildirs = MaildirTemplate(settings.maildir) if settings.maildir else None
         self._room = Room(settings.relay_timeout)
+        self._spares = Spares()
         self._observe = observe
+
+    def close(self) -> None:
+        self._spares.close()
+        self.teaching_thread.shutdown()
 
     def new_outlet(self) -> Outlet | None:
         if self.next_hop:
-            return Relaying(self.next_hop)
+            return Relaying(self.next_hop, self._spares)
         return Filing(self._maildirs) if self._maildirs else None
 
     def new_spool(self) -> Spool:

@@ -82,6 +82,39 @@ def test_one_connection_serves_a_clients_messages_until_the_next_hop_hangs_up(pr
     wait_for(lambda: hop.steps[-1] == "QUIT")
 
 
+@pytest.fixture
+def busy(proxy, monkeypatch):
+    """A proxy under steady load. `busy(message)` sends one on a connection of its own."""
+    monkeypatch.setattr("filterd.delivery.spares.STEADY_LOAD", 0)
+    monkeypatch.setattr("filterd.delivery.spares.KEPT_SECONDS", 1.5)
+
+    def send(message, *first):
+        with proxy.dialogue() as client:
+            for line in first:
+                client.say(line)
+            code = client.send(message)[0][0] if message else None
+            client.say("QUIT")
+            client.rest()
+        return code
+
+    return send
+
+
+def test_under_load_a_connection_passes_from_client_to_client_and_then_ends(busy, hop):
+    assert [busy(HAM, "XFORWARD ADDR=192.0.2.1"), busy(HAM), busy(SPAM)] == [250] * 3
+    assert (hop.steps.count("CONNECT"), hop.steps.count("XFORWARD ADDR=192.0.2.1")) == (1, 1)
+    wait_for(lambda: hop.steps[-1] == "QUIT")
+
+
+def test_a_connection_that_is_dead_or_in_mid_transaction_is_not_passed_on(busy, hop):
+    busy(None, "MAIL FROM:<left@example.org>", "RCPT TO:<stranger@example.test>")
+    assert busy(HAM) == 250
+    hop.hang_up()
+    assert busy(HAM) == 250
+    assert hop.steps.count("CONNECT") == 3
+    assert [delivery.recipients for delivery in hop.deliveries] == [[f"<{ALICE}>"]] * 2
+
+
 def test_a_slow_upload_outlasts_the_next_hops_patience(proxy, hop):
     with proxy.dialogue() as client:
         client.envelope()
