@@ -34,11 +34,69 @@ _HEX = re.compile(r"#?([0-9a-f]{6}|[0-9a-f]{3})\b")
 _CLASS_RULE = re.compile(r"[.]([\w-]{1,40}+)\s*+\{([^{}]{0,300}+)\}")
 _LONG_NUMBER = re.compile(r"&#0*+(\d{0,8})\d*+(?<=\d{9})")
 
-_VOID = frozenset("area base br col embed hr img input link meta param source wbr".split())
+_VOID = frozenset(
+    [
+        "area",
+        "base",
+        "br",
+        "col",
+        "embed",
+        "hr",
+        "img",
+        "input",
+        "link",
+        "meta",
+        "param",
+        "source",
+        "wbr",
+    ]
+)
 _BLOCKS = frozenset(
-    """address article aside blockquote body br button caption center dd div dl dt fieldset footer
-    form h1 h2 h3 h4 h5 h6 header hr img input li main nav ol option p pre section select table
-    tbody td textarea th thead tr ul""".split()
+    [
+        "address",
+        "article",
+        "aside",
+        "blockquote",
+        "body",
+        "br",
+        "button",
+        "caption",
+        "center",
+        "dd",
+        "div",
+        "dl",
+        "dt",
+        "fieldset",
+        "footer",
+        "form",
+        "h1",
+        "h2",
+        "h3",
+        "h4",
+        "h5",
+        "h6",
+        "header",
+        "hr",
+        "img",
+        "input",
+        "li",
+        "main",
+        "nav",
+        "ol",
+        "option",
+        "p",
+        "pre",
+        "section",
+        "select",
+        "table",
+        "tbody",
+        "td",
+        "textarea",
+        "th",
+        "thead",
+        "tr",
+        "ul",
+    ]
 )
 _CLOSED_BY_NEXT = frozenset(["p", "li", "td", "tr", "a", "option"])
 
