@@ -15,6 +15,7 @@ from filterd.daemon.plan import check_serving
 from filterd.errors import ConfigError, StoreError
 from filterd.mail.maildir import MaildirTemplate, list_files, list_folders
 from filterd.store.connection import open_store
+from filterd.store.state import State
 from filterd.store.tally import DAY
 
 _ROOM_NEEDED = 100_000_000
@@ -64,8 +65,11 @@ def check_state(site: Site) -> Iterator[Finding]:
             else "name the daemon's own with --state, or start one with `filterd learn`",
         )
         return
+    state = State(root)
     with account.assumed():
-        paths = [root, *(Path(d, name) for d, a, b in os.walk(root) for name in (*a, *b))]
+        paths = [root, *(Path(f"{state.ledger}{end}") for end in ("", "-wal", "-shm"))]
+        for folder in state.models, state.tallies, state.locks:
+            paths += [folder, *(folder.iterdir() if _may(folder, os.R_OK) else ())]
         closed = [path for path in paths if not _is_usable(path, root)]
     who = account if account.can_be_assumed else Account.current()
     if closed:
@@ -95,7 +99,7 @@ def check_state(site: Site) -> Iterator[Finding]:
 
 def _is_usable(path: Path, root: Path) -> bool:
     mode = os.R_OK | os.W_OK | (os.X_OK if os.path.isdir(path) else 0)
-    # A scratch file may have gone since it was listed.
+    # What is missing is made when it is needed.
     return _may(path, mode) or (path != root and _may(path.parent, os.X_OK) and not path.exists())
 
 

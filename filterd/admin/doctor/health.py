@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from filterd import __version__
 from filterd.admin.doctor.finding import Finding, ok, problem, warning
-from filterd.admin.doctor.site import Site
+from filterd.admin.doctor.site import SERVICE_STATE, Site
 from filterd.classifier.votes import MINIMUM
 from filterd.config import Endpoint, parse_endpoint
 from filterd.errors import StoreError
@@ -30,6 +30,13 @@ _OPENERS = {
 
 def check_daemon(site: Site) -> Iterator[Finding]:
     daemon = site.daemon
+    if daemon is None and os.path.isdir(SERVICE_STATE) and State(SERVICE_STATE).daemon_is_running():
+        yield problem(
+            f"the daemon serves the state {SERVICE_STATE}, but `learn` would use "
+            f"{site.settings.state}",
+            f'set state = "{SERVICE_STATE}" in /etc/filterd/filterd.toml',
+        )
+        return
     if daemon is None:
         yield problem(
             f"no daemon is running on the state {site.settings.state}",

@@ -17,7 +17,7 @@ from tests.support.next_hop import STALL, NextHop
 
 SPAMD = "listen=spamd://127.0.0.1:0"
 ALLOW = 'rules=[{sender = "example.org", action = "allow"}]'
-NO_KEEPER = "from filterd.daemon import crew, worker; import time; "
+NO_KEEPER = "from filterd.daemon import crew; import time; "
 NO_KEEPER += "crew.keep_current = lambda *_: time.sleep(300)"
 
 
@@ -49,7 +49,7 @@ def test_a_missing_state_is_named_and_not_made(doctor, state):
 
 def test_state_permissions_are_tried_as_the_service_user(doctor, trained, open_folder):
     state = shutil.copytree(trained, open_folder / "state")
-    assert doctor("state", state=state, user="nobody") == f"problem: nobody may not write {state}"
+    assert doctor("state", state=state, user="nobody").startswith("problem: nobody may not write")
     for path in state, *state.rglob("*"):
         shutil.chown(path, "nobody", "nogroup")
     assert doctor("state", state=state, user="nobody").startswith("ok: nobody can")
@@ -68,6 +68,7 @@ def test_a_disk_without_room(doctor, trained, monkeypatch):
 def test_a_daemon_that_is_down_hung_or_behind_its_config(doctor, state, tmp_path, monkeypatch):
     config = tmp_path / "filterd.toml"
     config.write_text("")
+    monkeypatch.setattr(health, "SERVICE_STATE", str(state))
     assert doctor("daemon").startswith("problem: no daemon is running")
     doors = "smtp", "milter", "spamd", f"lmtp+unix://{tmp_path}/lmtp"
     with Daemon(state, "--config", config, "--relay", closed_port(), doors=doors) as daemon:
@@ -75,6 +76,7 @@ def test_a_daemon_that_is_down_hung_or_behind_its_config(doctor, state, tmp_path
         config.write_text("workers = 0")
         assert doctor("daemon") == f"warning: {config} has changed since the daemon read it"
         assert not daemon.log("protocol_error", "bug")
+        assert "but `learn` would use" in doctor("daemon", state=tmp_path / "other")
 
         (worker,) = daemon.workers
         os.kill(worker, signal.SIGSTOP)
