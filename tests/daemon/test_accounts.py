@@ -1,0 +1,48 @@
+"""The daemon and those who teach it, each under an account of its own as the units set them up."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import mail
+from tests.support.cli import Filterd
+from tests.support.daemon import Daemon, send
+
+pytestmark = pytest.mark.skipif(
+    os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root and setpriv"
+)
+
+
+def as_account(user, group):
+    # It may read anything, since Python may lie in root's home, but writes as itself.
+    reading = "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"
+    return ["setpriv", f"--reuid={user}", f"--regid={user}", f"--groups={group}", *reading]
+
+
+def test_root_and_the_mail_user_learn_into_the_state_of_the_daemon(hop):
+    service, postman, stranger = 61001, 61002, 61003
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        os.chmod(home, 0o755)
+        state = Path(home, "state")
+        state.mkdir()
+        os.chown(state, service, service)
+        state.chmod(0o2770)
+        filterd, (ham, spam) = Filterd(state), mail.write_training_mail(Path(home), 25)
+
+        def learn(wrapper, *arguments):
+            argv = [*wrapper, *filterd.argv("learn", "--no-sync", *arguments)]
+            return subprocess.run(argv, capture_output=True, text=True, umask=0o077)
+
+        assert learn([], "--ham", ham).returncode == 0
+        assert learn(as_account(postman, service), "--spam", spam).returncode == 0
+        refused = learn(as_account(stranger, stranger), "--ham", spam)
+        assert refused.returncode and "add this user to its group" in refused.stderr
+
+        with Daemon(state, "--relay", hop.url, wrapper=as_account(service, service)) as daemon:
+            daemon.wait_for("refitted", ham=25, spam=25)
+            send(daemon.port(), mail.spam())
+            assert daemon.wait_for("message")["verdict"] == "spam"
