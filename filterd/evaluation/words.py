@@ -13,6 +13,7 @@ from filterd.classifier.tokens import Tokens, token_names
 from filterd.evaluation.samples import Sample
 
 _SHOWN = 10
+_LEAST_RATIO = 2
 _LOOKED_UP = 200  # A word may occur only in mail that was not kept.
 
 
@@ -35,7 +36,9 @@ def telling_words(
     occurrences = np.concatenate(words)
     holders = np.repeat(np.arange(len(samples), dtype=np.int32), [len(held) for held in words])
     is_spam = np.array([sample.example.spam for sample in samples])
-    hashes, counts = np.unique(occurrences, return_counts=True)
+    hashes, columns, counts = np.unique(occurrences, return_inverse=True, return_counts=True)
+    in_spam = np.bincount(columns[is_spam[holders]], minlength=len(hashes))
+    in_ham = counts - in_spam
     weights = np.mean([_weights(model, hashes) for model in models], axis=0)
 
     def named(strength: NDArray[np.float64]) -> Iterator[Word]:
@@ -44,11 +47,14 @@ def telling_words(
                 return
             holding = holders[occurrences == hashes[place]]
             if name := _name(int(hashes[place]), (samples[n] for n in holding)):
-                spam = int(is_spam[holding].sum())
-                yield Word(name, float(weights[place]), spam, len(holding) - spam)
+                yield Word(name, float(weights[place]), int(in_spam[place]), int(in_ham[place]))
 
     strength = weights * np.log1p(counts)
-    return tuple(islice(named(strength), _SHOWN)), tuple(islice(named(-strength), _SHOWN))
+    # A weight may only offset that of a related token, so the counts must point the same way.
+    spam_share, ham_share = in_spam / max(is_spam.sum(), 1), in_ham / max((~is_spam).sum(), 1)
+    for_spam = named(strength * (spam_share >= _LEAST_RATIO * ham_share))
+    for_ham = named(-strength * (ham_share >= _LEAST_RATIO * spam_share))
+    return tuple(islice(for_spam, _SHOWN)), tuple(islice(for_ham, _SHOWN))
 
 
 def _weights(model: Model, hashes: NDArray[np.uint32]) -> NDArray[np.float64]:

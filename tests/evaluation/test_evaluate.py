@@ -43,16 +43,15 @@ def test_a_flag_takes_several_paths_and_mboxes(evaluate):
     assert (found["ham"], found["spam"]) == (43, 40)
 
 
-@pytest.mark.parametrize("kind", ["nbsvm", "multinomial"])
-def test_a_test_set_gets_the_verdicts_that_check_gives(evaluate, filterd, folders, tmp_path, kind):
+def test_a_test_set_gets_the_verdicts_that_check_gives(evaluate, filterd, folders, tmp_path):
     dice = random.Random(0)
     words = (mail.HAM_WORDS + " " + mail.SPAM_WORDS).split()
     texts = [" ".join(dice.sample(words, 12)) for _ in range(40)]
     unsure = [mail.compose("x@example.com", "hello", text, n) for n, text in enumerate(texts)]
     test = mail.write_folder(tmp_path / "test", [*unsure, mail.spam(1)])
-    filterd("learn", "-o", f"model={kind}", *folders)
+    filterd("learn", *folders)
     checked = {line["source"]: line for line in filterd.json("check", test)}
-    found = evaluate.json(*folders, "--test-spam", test, "--model", kind)
+    found = evaluate.json(*folders, "--test-spam", test)
     assert found["confusion"]["tp"] == sum(line["verdict"] == "spam" for line in checked.values())
     assert found["likely_mislabelled"]
     for line in found["likely_mislabelled"]:

@@ -1,8 +1,8 @@
-import lxml.html
 import pytest
 
 from filterd.mail.stamp import stamp
 from filterd.policy import Verdict
+from tests.evaluation.page import Page
 from tests.support import mail
 
 PREFIX = "X-Filterd-"
@@ -54,9 +54,9 @@ def test_disagreements_that_nobody_saw_are_listed_and_not_counted(
 
     out = evaluate(*on_trial, "--html", tmp_path / "trial.html").stdout
     assert junked in out.partition("nobody has looked at: 3")[2]
-    page = lxml.html.parse(tmp_path / "trial.html")
-    assert page.xpath("//td/small/text()").count(junked) == 1
-    assert "<i>Hello</i>" in page.xpath("//bdi/text()")
+    page = Page(tmp_path / "trial.html")
+    assert page.texts("small").count(junked) == 1
+    assert "<i>Hello</i>" in page.texts("bdi")
 
 
 def test_it_reads_the_stamps_that_filterd_really_writes(
