@@ -13,20 +13,24 @@ from filterd.classifier.table import Floats, Mask
 _USUAL_LOSS = 0.001
 _DOUBT_WAY = 0.8
 _FEWEST_STRAYS = 2
+_BEYOND_CHANCE = 10  # Puts the tail's end where one sample in 100 would pass it.
 
 
 def doubtful(scores: Floats, spam: Mask) -> Mask:
     """Labels that are probably wrong; none unless their class shows that it holds wrong ones.
 
-    Half of the spam that is labelled ham scores above the median spam, and next to no real ham
-    does. Without that evidence a high score marks hard ham, which is the most worth learning.
+    The evidence is "ham" that scores above the median spam, or far beyond the tail of the other
+    ham. Without it a high score marks hard ham, which is the most worth learning.
     """
     doubted = np.zeros(len(spam), bool)
     for own, signed in (~spam, scores), (spam, -scores):
         home, away = np.median(signed[own]), np.median(signed[~own])
-        strays = (signed[own] > away).sum()
-        if away > home and _FEWEST_STRAYS <= strays < own.sum() / 5:
-            doubted |= own & (signed > home + _DOUBT_WAY * (away - home))
+        cut = home + _DOUBT_WAY * (away - home)
+        edge, decay = _tail_shape(signed[own])
+        beyond_tail = edge + decay * math.log(_BEYOND_CHANCE * own.sum())
+        strays = (signed[own] > min(away, max(cut, beyond_tail))).sum()
+        if away > home and _FEWEST_STRAYS <= strays < own.sum() / 4:
+            doubted |= own & (signed > cut)
     return doubted
 
 
@@ -52,9 +56,15 @@ def _tail(ham: Floats, spam: Floats, loss: float) -> float:
     if allowed >= rank:
         return seen
     # Too few ham to see that far. Extend their tail as an exponential, but not deep into the spam.
-    decay = float(np.quantile(ham, 0.9) - np.quantile(ham, 0.6)) / math.log(4)
+    decay = _tail_shape(ham)[1]
     limit = float(np.quantile(spam, min(0.15, 3 / len(ham))))
     return max(seen, min(seen + decay * math.log((rank + 1) / allowed), limit))
+
+
+def _tail_shape(scores: Floats) -> tuple[float, float]:
+    """Where the top tenth starts, and the distance over which the tail thins by a factor of e."""
+    lower, edge = np.quantile(scores, [0.6, 0.9])
+    return float(edge), float(edge - lower) / math.log(4)
 
 
 def _caution(typical_ham: float, span: float, smaller_class: int) -> float:

@@ -36,7 +36,7 @@ def assign_folds(family: NDArray[np.intp], spam: Mask) -> NDArray[np.intp]:
 def _fingerprint(example: Example) -> bytes:
     """The lowest hashes of its words, which a changed name or number seldom alters."""
     lowest = example.tokens.hashes[:_FINGERPRINT_WORDS]
-    return lowest[lowest >> GROUP_SHIFT == Group.WORD].tobytes()
+    return bytes(lowest[lowest >> GROUP_SHIFT == Group.WORD])
 
 
 def splits(folds: NDArray[np.intp], spam: Mask, usable: Mask) -> Iterator[tuple[Mask, Mask]]:

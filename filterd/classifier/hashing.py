@@ -39,14 +39,15 @@ LOOK_ALIKES = str.maketrans(
 )
 _WITHOUT_ACCENTS = LOOK_ALIKES | dict.fromkeys(range(0x300, 0x370))
 _ONE_FOR_ALIKE = bytes.maketrans(b"l1|!034@5$789", b"iiiioeaasstbg")
-_to_bytes = struct.Struct("=I").pack
+_to_bytes = struct.Struct("<I").pack
 
 
 def pack(tokens: Iterable[Token]) -> bytes:
     """The tokens' hashes, as an array's bytes. Words that look alike hash alike."""
     packed = []
+    last_word_group = Group.STEM
     for group, name in tokens:
-        if group > Group.STEM:
+        if group > last_word_group:
             data = name.encode("utf-8", "replace")
         else:
             if not name.isascii():
@@ -54,6 +55,18 @@ def pack(tokens: Iterable[Token]) -> bytes:
             data = name.encode("utf-8", "replace").translate(_ONE_FOR_ALIKE)
         packed.append(_to_bytes(group << GROUP_SHIFT | xxh3_64_intdigest(data, group) & HASH_MASK))
     return b"".join(packed)
+
+
+def regrouper(group: int) -> Callable[[bytes], bytes]:
+    """A function that moves packed hashes into `group`."""
+    top_bytes = bytes(group << 4 | byte & 15 for byte in range(256))
+
+    def regroup(packed: bytes) -> bytes:
+        moved = bytearray(packed)
+        moved[3::4] = packed[3::4].translate(top_bytes)
+        return bytes(moved)
+
+    return regroup
 
 
 class Reader(dict[str, bytes]):

@@ -4,6 +4,7 @@ They must be the same at the door and later in the mailbox, so whatever a site a
 """
 
 import functools
+import itertools
 import re
 
 from filterd.classifier.hashing import Clue, Group, Reader, Token, verbatim
@@ -59,9 +60,8 @@ def header_clues(message: Message) -> list[Clue]:
     fields = message.fields
     if not fields:
         return []
-    names = [name for name in fields if _is_the_senders(name)][:_MAX_NAMES]
     first = {name: values[0][:300] for name, values in fields.items()}
-    clues = [(_field_names, " ".join(names)), (_from, first.get("from", ""))]
+    clues = [(_field_names, " ".join(fields)), (_from, first.get("from", ""))]
     site = _site_in(first.get("from", ""))
     for name in "reply-to", "sender":
         if name in first:
@@ -76,7 +76,7 @@ def header_clues(message: Message) -> list[Clue]:
     if "dkim-signature" in fields and (signer := _SIGNER.search(fields["dkim-signature"][-1])):
         clues.append((_sender, "signed:" + signer[1].lower()))
         clues.append((_habit, "signed:" + _agreement(site_of(signer[1].lower()), site)))
-    # Only failures count: a forged pass earns nothing, and a door that lacks the field loses no ham.
+    # Only failures count: a forged pass earns nothing, and ham needs no pass at the door.
     if "authentication-results" in fields:
         results = fields["authentication-results"][0].lower()
         clues += [(_failure, failure) for failure in _FAILED.findall(results)[:5]]
@@ -85,7 +85,7 @@ def header_clues(message: Message) -> list[Clue]:
 
 @functools.lru_cache(maxsize=1024)
 def _is_the_senders(name: str) -> bool:
-    return not _ADDED_ON_ARRIVAL.search(name[:60])
+    return not _ADDED_ON_ARRIVAL.search(name)
 
 
 def _site_in(address: str) -> str:
@@ -107,7 +107,7 @@ def _read_outline(text: str) -> list[Token]:
 
 
 def _read_field_names(text: str) -> list[Token]:
-    names = text.split()
+    names = list(itertools.islice(filter(_is_the_senders, text.split()), _MAX_NAMES))
     order = " ".join(name for name in names if name in _ORDERED)
     return [(Group.HABIT, "order:" + order), *((Group.FIELD, "has:" + name) for name in names)]
 

@@ -5,7 +5,6 @@ import re
 from filterd.classifier.hashing import Clue, Group, Reader, Token, verbatim
 from filterd.mail.html import Page
 
-_MAX_LINKS = 25
 _URL = re.compile(r"(?:https?://|(?=www\.))([^/?#@\s]*+@)?([\w.%-]*+)(:\d)?")
 _SHOWN_HOST = re.compile(r"\s*+(?:https?://)?((?:[\w-]++\.)++[a-z]{2,12})(?:/|\s*+$)")
 _SECOND_LEVELS = frozenset(["ac", "co", "com", "edu", "gov", "ne", "net", "or", "org"])
@@ -49,7 +48,7 @@ _fact = verbatim(Group.LINK)
 
 def link_clues(page: Page) -> list[Clue]:
     clues = []
-    for target, label in page.links[:_MAX_LINKS]:
+    for target, label in page.links:
         origin = "/".join(target.split("/", 3)[:3])
         clues.append((_link, origin))
         if "." in label and (shown := _SHOWN_HOST.match(label.lower())):

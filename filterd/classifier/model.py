@@ -7,14 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from filterd.classifier.hashing import GROUP_SHIFT
+from filterd.classifier.hashing import GROUP_COUNT, GROUP_SHIFT
 from filterd.classifier.table import Floats, Hashes
 from filterd.classifier.tokens import TOKENIZER_VERSION, Tokens
 from filterd.config.settings import MODEL_KINDS
 
 _MAGIC = b"filterd2"
 _HEAD = struct.Struct("<8s4Q5d")
-_GROUP_DAMPING = 3.0  # So that a group's only token does not speak for a whole group.
+_GROUP_STARTS = np.arange(GROUP_COUNT + 1, dtype=np.int64) << GROUP_SHIFT
+# The 3 keeps a group's only token from speaking for a whole group.
+_SCALE_BY_SIZE = (np.arange(1024) + 3.0) ** -0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +31,9 @@ class Example:
 
 def scaled_presence(hashes: Hashes) -> Floats:
     """The more tokens a group has, the less each counts, so length alone decides nothing."""
-    groups = (hashes >> GROUP_SHIFT).astype(np.intp)
-    values: Floats = ((np.bincount(groups) + _GROUP_DAMPING) ** -0.5)[groups]
-    return values
+    starts = hashes.searchsorted(_GROUP_STARTS)
+    sizes = starts[1:] - starts[:-1]
+    return _SCALE_BY_SIZE.take(sizes, mode="clip").repeat(sizes)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,7 +68,10 @@ class Model:
         """Each token's share of the margin."""
         places = self.hashes.searchsorted(tokens.hashes)
         known = self.hashes.take(places, mode="clip") == tokens.hashes
-        return self.values(tokens) * (self.weights.take(places, mode="clip") * known)
+        shares = self.values(tokens)
+        shares *= self.weights.take(places, mode="clip")
+        shares *= known
+        return shares
 
     def margin(self, tokens: Tokens) -> float:
         return float(self.contributions(tokens).sum()) + self.bias

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filterd.classifier.hashing import GROUP_SHIFT, HASH_MASK, Clue, Group, pack, verbatim
+from filterd.classifier.hashing import GROUP_SHIFT, Clue, Group, Reader, pack, regrouper, verbatim
 from filterd.classifier.header_clues import header_clues
 from filterd.classifier.links import link_clues
 from filterd.classifier.table import Hashes
@@ -28,7 +28,11 @@ _MAX_PARTS = 12
 _MAX_TAG_NAMES = 40
 _NAME_WORD = re.compile(r"[^\W\d_]{3,20}")
 
+_HASH = np.dtype("<u4")
+_COUNTS = np.arange(256, dtype=np.uint8)
+_as_opening, _as_subject = regrouper(Group.OPENING), regrouper(Group.SUBJECT)
 _structure = verbatim(Group.STRUCTURE)
+_tags = Reader(lambda names: [(Group.STRUCTURE, "tag:" + name) for name in names.split()])
 _habit = verbatim(Group.HABIT)
 
 
@@ -63,68 +67,65 @@ class _Reading(NamedTuple):
 
 def tokenize(message: Message) -> Tokens:
     reading = _read(message)
-    body, subject = _text_hashes(reading.body), _text_hashes(reading.subject)
-    if len(body) > _FIRST_TOKENS + _LAST_TOKENS:
-        body = np.concatenate([body[:_FIRST_TOKENS], body[-_LAST_TOKENS:]])
-    every = np.concatenate(
-        [
-            body,
-            _moved(body[:_OPENING_TOKENS], Group.OPENING),
-            _moved(subject[:_SUBJECT_TOKENS], Group.SUBJECT),
-            np.frombuffer(b"".join([reader[text] for reader, text in reading.clues]), np.uint32),
-        ]
+    body, subject = _packed(reading.body), _packed(reading.subject)
+    if len(body) > 4 * (_FIRST_TOKENS + _LAST_TOKENS):
+        body = body[: 4 * _FIRST_TOKENS] + body[-4 * _LAST_TOKENS :]
+    packed = [reader[text] for reader, text in reading.clues]
+    packed += (
+        body,
+        _as_opening(body[: 4 * _OPENING_TOKENS]),
+        _as_subject(subject[: 4 * _SUBJECT_TOKENS]),
     )
+    every = np.frombuffer(bytearray().join(packed), _HASH)
     every.sort()
     # What np.unique gives, in half its time.
-    is_edge = np.ones(len(every) + 1, bool)
+    is_edge = np.empty(len(every) + 1, bool)
+    is_edge[0] = is_edge[-1] = True
     np.not_equal(every[1:], every[:-1], out=is_edge[1:-1])
     edges = is_edge.nonzero()[0]
-    return Tokens(every[edges[:-1]], np.minimum(edges[1:] - edges[:-1], 255).astype(np.uint8))
+    starts = edges[:-1]
+    return Tokens(every[starts], _COUNTS.take(edges[1:] - starts, mode="clip"))
 
 
 def token_names(message: Message) -> dict[int, str]:
     """A readable name for each of the message's hashes."""
     reading = _read(message)
-    names = {}
-    for clues, places in (
-        ([(read_chunk, chunk) for chunk in reading.subject], {Group.SUBJECT: "subject:"}),
-        ([(read_chunk, chunk) for chunk in reading.body], {None: "", Group.OPENING: "opening:"}),
-        (reading.clues, {None: ""}),
+    body = [token for chunk in reading.body for token in read_chunk.read(chunk)]
+    subject = [token for chunk in reading.subject for token in read_chunk.read(chunk)]
+    others = [token for reader, text in reading.clues for token in reader.read(text)]
+    names: dict[int, str] = {}
+    for prefix, tokens, packed in (
+        ("", body + others, pack(body + others)),
+        ("opening:", body, _as_opening(pack(body))),
+        ("subject:", subject, _as_subject(pack(subject))),
     ):
-        tokens = [token for reader, text in clues for token in reader.read(text)]
-        hashes = np.frombuffer(pack(tokens), np.uint32)
-        for group, prefix in places.items():
-            placed = hashes if group is None else _moved(hashes, group)
-            names.update(zip(placed.tolist(), (prefix + name for _, name in tokens), strict=True))
+        for token, (_, name) in zip(np.frombuffer(packed, _HASH).tolist(), tokens, strict=True):
+            names.setdefault(token, prefix + name)
     return {token: names[token] for token in tokenize(message).hashes.tolist()}
 
 
 def word_hashes(words: Iterable[str]) -> Hashes:
     """Every hash that these words give, in a body or a subject."""
-    hashes = _text_hashes([chunk for word in words for chunk in chunks(word)])
-    return np.concatenate([hashes, _moved(hashes, Group.OPENING), _moved(hashes, Group.SUBJECT)])
+    packed = _packed([chunk for word in words for chunk in chunks(word)])
+    return np.frombuffer(packed + _as_opening(packed) + _as_subject(packed), _HASH)
 
 
-def _text_hashes(text: list[str]) -> Hashes:
-    return np.frombuffer(b"".join(map(read_chunk.__getitem__, text)), np.uint32)
-
-
-def _moved(hashes: Hashes, group: int) -> Hashes:
-    return hashes & HASH_MASK | group << GROUP_SHIFT
+def _packed(text: list[str]) -> bytes:
+    return b"".join(map(read_chunk.__getitem__, text))
 
 
 def _read(message: Message) -> _Reading:
     clues = header_clues(message) + _part_clues(message)
     shown = [(part, text) for part, text in message.texts if part.shown]
     pages = sum(part.type == "text/html" for part, _ in shown)
-    texts = []
+    texts: list[str] = []
     for part, text in shown:
         if part.type == "text/html":
             page = read_html(text, MAX_TAGS // pages)
             text = page.text
             if len(texts) < 3:
                 clues += link_clues(page)
-                clues += [(_structure, "tag:" + tag) for tag in page.tags[:_MAX_TAG_NAMES]]
+                clues.append((_tags, " ".join(page.tags[:_MAX_TAG_NAMES])))
             if page.hides_text:
                 clues.append((_structure, "html:hides-text"))
         texts.append(text)

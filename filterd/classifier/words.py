@@ -8,6 +8,7 @@ from filterd.classifier.links import link_tokens
 
 FIRST_WORDS, LAST_WORDS = 300, 100
 _MAX_CHARACTERS = 6000
+_MAX_SCANNED = 80_000
 _MAX_CHUNK = 1000
 _LONGEST_WORD = 24
 _STEM = 5
@@ -17,15 +18,14 @@ _INVISIBLE = re.compile(
     "[\xad\u034f\u061c\u0640\u064b-\u0652\u115f\u1160\u17b4\u17b5\u180e\u200b-\u200f\u202a-\u202e"
     "\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e01ef]+"
 )
-_SPACING = re.compile(r" \w \w(?!\w)")
-_SPACED = re.compile(r"(?<!\w)[^\W\d_](?: \w(?![\w'])){2,}")
+_SPACED = re.compile(r"(?<![\w'])[^\W\d_](?: \w(?![\w'])){2,}")
 _DOTTED = re.compile(r"(?<![^\W_])[^\W_](?:[^\w@$']{1,2}[^\W_](?![^\W_])|_[^\W_](?![^\W_])){2,}")
 _NOT_LETTER = re.compile(r"[\W_]")
 # Thai, Lao, Burmese and Khmer; then Japanese, Chinese and Korean.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]+|[\u3040-\u9fff\uac00-\ud7af]+)")
 _LETTER = "(?:[^\\W_]|[\u0300-\u036f\u0900-\u0dff])"  # \w lacks accents and Indic vowel signs.
 _PIECE = re.compile(
-    rf"((?:[@$]++(?=[^\W\d]))?{_LETTER}(?:[@$]|['!|]{{0,2}}{_LETTER})*+)|([\W_])\2*+"
+    rf"((?:[@$]{{1,3}}+(?=[^\W\d]))?{_LETTER}(?:['!|]{{0,2}}(?:{_LETTER}|[@$]))*+)|([\W_])\2*+"
 )
 _ADDRESS = re.compile(r"[\w.+=-]@([\w-]++(?:\.[\w-]++)++)")
 _QUANTITY = re.compile(r"\d{2,}[a-z]{1,2}")
@@ -38,26 +38,25 @@ _LETTERS = re.compile(r"[^#]+")
 def chunks(text: str) -> list[str]:
     """What stands between spaces. Of a long text, the start and the end."""
     if not text.isascii():
-        text = _INVISIBLE.sub("", text)
+        text = _INVISIBLE.sub("", _ends(text, _MAX_SCANNED))
     found = text.split(None, FIRST_WORDS)
     if len(found) > FIRST_WORDS:
-        rest = found.pop()
-        last = rest.rsplit(None, LAST_WORDS)[-LAST_WORDS:]
-        if len(text) > 2 * _MAX_CHARACTERS:
-            text = " ".join(found + last)
-        found += last
-    if len(text) > _MAX_CHARACTERS and sum(map(len, found)) > _MAX_CHARACTERS:
-        text = " ".join(chunk[:_MAX_CHUNK] if "://" not in chunk else chunk[:60] for chunk in found)
-        if len(text) > _MAX_CHARACTERS:
-            text = text[: _MAX_CHARACTERS * 3 // 4] + " " + text[-_MAX_CHARACTERS // 4 :]
+        found += found.pop().rsplit(None, LAST_WORDS)[-LAST_WORDS:]
+        text = ""
+    lengths = list(map(len, found))
+    if sum(lengths) > _MAX_CHARACTERS:
+        cut = [chunk[: 60 if "://" in chunk else _MAX_CHUNK] for chunk in found]
+        text = _ends(" ".join(cut), _MAX_CHARACTERS)
         found = text.split()
-    if _SPACING.search(text):
-        joined, count = _SPACED.subn(
-            lambda run: run[0].replace(" ", ""), text[: 2 * _MAX_CHARACTERS]
-        )
-        if count:
-            found = joined.split()
+    if lengths.count(1) > 1 and "\1\1" in "".join(map(chr, map(len, found))):
+        # Wider gaps part the words of a text that is s p a c e d  o u t, so keep them if possible.
+        text = text if 0 < len(text) <= 2 * _MAX_CHARACTERS else " ".join(found)
+        found = _SPACED.sub(lambda run: run[0].replace(" ", ""), " " + text).split()
     return found
+
+
+def _ends(text: str, size: int) -> str:
+    return text if len(text) <= size else f"{text[: size * 3 // 4]} {text[-size // 4 :]}"
 
 
 def _read_chunk(chunk: str) -> list[Token]:
@@ -65,7 +64,7 @@ def _read_chunk(chunk: str) -> list[Token]:
         chunk = chunk[:_MAX_CHUNK].lower()
         if chunk.isalpha():
             return _word_tokens(chunk)
-        if chunk[-1] in ".,?:;" and chunk[:-1].isalpha():
+        if chunk[-1] in '.,!?:;)"' and chunk[:-1].isalpha():
             return [*_word_tokens(chunk[:-1]), (Group.SHAPE, chunk[-1])]
         return _read_spaced(chunk)
     # One character can stand for eighteen.
@@ -88,10 +87,11 @@ def _read_spaced(chunk: str) -> list[Token]:
         return link_tokens(chunk)
     if "@" in chunk and (address := _ADDRESS.search(chunk)):
         return [(Group.LINK, "mail:" + address[1])]
-    if len(chunk) > 4:
-        chunk = _DOTTED.sub(_undotted, chunk)
+    pieces = _PIECE.findall(chunk)
+    if len(pieces) > 4 or "!" in chunk or "|" in chunk:
+        pieces = _PIECE.findall(_DOTTED.sub(_undotted, chunk))
     tokens: list[Token] = []
-    for word, mark in _PIECE.findall(chunk):
+    for word, mark in pieces:
         if mark:
             tokens.append((Group.SHAPE, mark))
         elif word.isdigit():
@@ -129,4 +129,4 @@ def _word_tokens(word: str) -> list[Token]:
     return [(Group.WORD, word), (Group.STEM, word[:_STEM] + "-")]
 
 
-read_chunk = Reader(_read_chunk, memory=16_000_000)
+read_chunk = Reader(_read_chunk, memory=20_000_000)

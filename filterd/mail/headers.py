@@ -23,7 +23,7 @@ _ESSENTIAL = re.compile(
 )
 _ENCODED_WORD = re.compile(r"=\?([^?\s*]{1,40})(?:\*[\w-]{0,20})?\?([bBqQ])\?([^?]*+)\?=")
 _PARAMETER = re.compile(r'[;\s]([\w-]{1,40}+)(\*\d{0,3}\*?)?\s*+=\s*+(?:"([^"]*+)"?|([^;\s]*+))')
-_ADDRESS_PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"?|\((?:[^()\\]|\\.)*+\)|<[^<>]*+>|[^"(<,;]++|.')
+_ADDRESS_PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"|<[^<>()]*+>|[^"()<,;\\]++|\\?.')
 _ADDRESS = re.compile(r"[^\s<>@(),;:]++@[^\s<>@(),;:\"]++")
 
 
@@ -43,10 +43,10 @@ def read_header(raw: bytes, start: int, end: int, limit: int = MAX_HEADER_BYTES)
     stop = min(end, start + limit)
     found = _EMPTY_LINE.search(raw, start, stop)
     last, body = found.span() if found else (stop, stop)
-    text = raw[start:last].translate(None, b"\r").decode("utf-8", "replace")
+    text = raw[start:last].replace(b"\r", b"").decode("utf-8", "replace")
     text = text.replace("\n ", " ").replace("\n\t", "\t") + "\n"
     whole = bool(found) or stop == end
-    if text.count("\n") <= MAX_FIELDS:
+    if len(text) <= MAX_FIELDS or text.count("\n") <= MAX_FIELDS:
         lines = _FIELD.findall(text)
     else:
         # A flood of fields must not hide those that say how to read the body.
@@ -56,7 +56,8 @@ def read_header(raw: bytes, start: int, end: int, limit: int = MAX_HEADER_BYTES)
     fields: Fields = {}
     for name, value in lines:
         fields.setdefault(name.lower(), []).append(value[:MAX_VALUE].rstrip())
-    return Header(fields, "\n".join(fields.pop("", ())).strip(), body, whole)
+    stray = "\n".join(fields.pop("")).strip() if "" in fields else ""
+    return Header(fields, stray, body, whole)
 
 
 def decode_base64(data: bytes) -> bytes:
@@ -109,15 +110,19 @@ def mailboxes(value: str) -> list[tuple[str, str]]:
     found: list[tuple[str, str]] = []
     name, bare = "", ""
     angled: list[str] = []
-    for piece in [*_ADDRESS_PIECE.findall(value), ","]:
-        if piece in (",", ";"):
+    comments = 0  # They nest.
+    for piece in [*_ADDRESS_PIECE.findall(value), ""]:
+        if piece == "(" or (comments and piece):
+            comments += (piece == "(") - (piece == ")")
+            name += piece.strip("()") or " "
+        elif piece in ("", ",", ";"):
             addresses = angled or [word for word in bare.replace(":", " ").split() if "@" in word]
             shown = (name + bare if angled else name).strip()
             found += [(shown, a.lower()) for a in addresses if _ADDRESS.fullmatch(a)]
             name, bare, angled = "", "", []
         elif piece[0] == "<":
             angled.append(piece[1:-1].strip())
-        elif piece[0] in '"(':
+        elif piece[0] == '"':
             name += piece[1:-1] + " "
         else:
             bare += piece

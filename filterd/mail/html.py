@@ -1,16 +1,21 @@
 """What a reader sees of an HTML part: its visible text and its links.
 
-One pass over the tags, with no tree built, so time grows with the input and nesting costs nothing.
+No tree is built, so time grows with the input and nesting costs nothing.
 """
 
 import functools
 import re
 from html import unescape
+from operator import itemgetter
 from typing import NamedTuple
 
-MAX_TAGS = 6000
-_MAX_ATTRIBUTES = 1000  # Characters of a tag that are read.
-_MAX_TEXT = 60_000
+from filterd.mail import css
+
+MAX_TAGS = 3000
+MAX_LINKS = 25
+_MAX_TAG_LENGTH = 1000
+_MAX_ATTRIBUTE_TEXT = 50  # Characters of distinct tags that are read, for each tag allowed.
+_MAX_TEXT = 10  # Characters of text, likewise.
 
 # Each branch ends at the end of the input if nothing closes it, as in a browser; none backtracks.
 _MARKUP = re.compile(
@@ -24,267 +29,153 @@ _MARKUP = re.compile(
 )
 _NAME = re.compile(r"(/?)([a-z][a-z0-9:]{0,15})")
 _ATTRIBUTE = re.compile(
-    r"""[\s"'/](style|href|src|color|bgcolor|background|class|hidden|size)\b"""
+    r"""[\s"'/](style|href|text|color|bgcolor|background|class|hidden|size)(?![\w-])"""
     r"""(?:\s*+=\s*+(?:"([^"]*+)|'([^']*+)|([^\s>]*+)))?"""
 )
-_DECLARATION = re.compile(r"([a-z-]++)\s*+:\s*+([^;!]*+)")
-_LENGTH = re.compile(r"(-?[\d]{0,6}\.?\d{1,6})\s*(px|pt|em|rem|%)?")
-_RGB = re.compile(r"rgba?\(\s*(\d{1,3})[\s,]+(\d{1,3})[\s,]+(\d{1,3})(?:[\s,/]+([\d.]+))?")
-_HEX = re.compile(r"#?([0-9a-f]{6}|[0-9a-f]{3})\b")
-_CLASS_RULE = re.compile(r"[.]([\w-]{1,40}+)\s*+\{([^{}]{0,300}+)\}")
 _LONG_NUMBER = re.compile(r"&#0*+(\d{0,8})\d*+(?<=\d{9})")
 
-_VOID = frozenset(
-    [
-        "area",
-        "base",
-        "br",
-        "col",
-        "embed",
-        "hr",
-        "img",
-        "input",
-        "link",
-        "meta",
-        "param",
-        "source",
-        "wbr",
-    ]
-)
-_BLOCKS = frozenset(
-    [
-        "address",
-        "article",
-        "aside",
-        "blockquote",
-        "body",
-        "br",
-        "button",
-        "caption",
-        "center",
-        "dd",
-        "div",
-        "dl",
-        "dt",
-        "fieldset",
-        "footer",
-        "form",
-        "h1",
-        "h2",
-        "h3",
-        "h4",
-        "h5",
-        "h6",
-        "header",
-        "hr",
-        "img",
-        "input",
-        "li",
-        "main",
-        "nav",
-        "ol",
-        "option",
-        "p",
-        "pre",
-        "section",
-        "select",
-        "table",
-        "tbody",
-        "td",
-        "textarea",
-        "th",
-        "thead",
-        "tr",
-        "ul",
-    ]
+_VOID = re.compile("area|base|br|col|embed|hr|img|input|link|meta|param|source|wbr")
+_RAW = "style", "script", "title"
+_BLOCK = re.compile(
+    "address|article|aside|blockquote|body|br|button|caption|center|d[dlt]|div|fieldset|footer|form"
+    "|h[1-6r]|header|img|input|li|main|nav|[ou]l|option|p|pre|section|select|table|textarea|t[dhr]"
 )
 _CLOSED_BY_NEXT = frozenset(["p", "li", "td", "tr", "a", "option"])
-
-Colour = tuple[int, int, int]
-_WHITE, _BLACK = (255, 255, 255), (0, 0, 0)
-_UNKNOWN = (-999, -999, -999)
 
 
 class Page(NamedTuple):
     text: str
-    links: list[tuple[str, str]]  # Target, and the text that stands for it.
-    images: list[str]
-    tags: list[str]
+    links: list[tuple[str, str]]  # The target, and the text that stands for it.
+    tags: list[str]  # Their names, each once.
     hides_text: bool
 
 
-class _Look(NamedTuple):
-    """How text is drawn. In a tag's own look, None means inherited."""
-
-    gone: bool = False
-    tiny: bool | None = None
-    ink: Colour | None = None
-    paper: Colour | None = None
-
-
 class _Tag(NamedTuple):
-    name: str
-    closing: bool
-    look: _Look | None = None
+    gap: str = ""  # What it puts between the texts on its two sides.
+    name: str = ""
+    nesting: int = 0  # 1 opens an element, -1 closes one.
+    look: css.Look | None = None
     target: str = ""
     classes: str = ""
 
 
 def read_html(source: str, max_tags: int = MAX_TAGS) -> Page:
-    pieces = _MARKUP.split(_shortened(source, max_tags))
-    text = [pieces[0]]
-    links: list[tuple[str, str]] = []
-    images: list[str] = []
-    open_count: dict[str, int] = {}
-    stack: list[tuple[str, _Look, bool]] = []
-    hiding_classes: set[str] = set()
-    look, visible, hides_text = _Look(False, False, _BLACK, _WHITE), True, False
-    link, link_start = "", 0
-    for markup, after in zip(pieces[1::2], pieces[2::2], strict=True):
-        name, closing, own, target, classes = _read_tag(markup[:_MAX_ATTRIBUTES])
-        if name == "a" and link:
-            links.append((link, "".join(text[link_start : link_start + 8])[:200]))
-            link = ""
-        if open_count.get(name) and (closing or (name in _CLOSED_BY_NEXT and stack[-1][0] == name)):
-            closed = ""
-            while closed != name:
-                closed, look, visible = stack.pop()
-                open_count[closed] -= 1
-        if name in _BLOCKS and not (look.gone or (own and own.gone)):
-            text.append("\n")
-        if closing or not name:
-            pass
-        elif name in _VOID:
-            open_count[name] = 0
-            if target and name == "img":
-                images.append(target)
-        else:
-            stack.append((name, look, visible))
-            open_count[name] = open_count.get(name, 0) + 1
-            if hiding_classes and not hiding_classes.isdisjoint(classes.split()):
-                own = _Look(gone=True)
-            if own:
-                look, visible = _inherit(look, own)
-            if name == "a":
-                link, link_start = target, len(text)
-            elif name == "style" and len(hiding_classes) < 100:
-                hiding_classes |= _hiding_classes(markup[:2000].lower())
-        if visible:
-            text.append(after)
-        elif after and not after.isspace():
-            hides_text = True
-        elif after:
-            text.append(" ")
-    if link:
-        links.append((link, ""))
-    return Page(_plain("".join(text)), links, images, list(open_count), hides_text)
+    pieces = _MARKUP.split(_shortened(source, max_tags))  # Text, markup, text...
+    markups = pieces[1::2]
+    distinct = _read_tags(markups, max_tags * _MAX_ATTRIBUTE_TEXT)
+    tags = list(map(distinct.__getitem__, markups))
+    pieces[1::2] = map(itemgetter(0), tags)
+
+    sheets = [markup[:2000] for markup, tag in distinct.items() if tag.name == "style"]
+    hiding = css.hiding_classes("".join(sheets[:3]).lower()) if sheets else set()
+    looks = {tag.look for tag in distinct.values() if tag.look}
+    hides_text = bool(hiding or _may_hide(looks)) and _blank_hidden(pieces, tags, hiding)
+
+    anchors = [markup for markup, tag in distinct.items() if tag.target][:MAX_LINKS]
+    links = [_link(pieces, tags, markups.index(markup)) for markup in anchors]
+    names = list(dict.fromkeys(filter(None, map(itemgetter(1), distinct.values()))))
+    return Page(_plain("".join(pieces), max_tags * _MAX_TEXT), links, names, hides_text)
 
 
 def _shortened(source: str, max_tags: int) -> str:
-    """Its start and end, if it holds more markup than there is time for."""
-    while len(source) > max_tags:
+    """Its start and its end, if it holds more markup than there is time for."""
+    while len(source) > 4 * max_tags:
         work = source.count("<") + (source.count("=") + source.count("-")) // 8
         if work <= max_tags:
             break
-        keep = int(len(source) * min(max_tags / work, 0.7)) // 2
+        keep = int(len(source) * min(max(max_tags / work, 0.1), 0.7)) // 2
         source = source[:keep] + source[len(source) - keep :]
     return source
 
 
-def _plain(text: str) -> str:
-    if len(text) > _MAX_TEXT:
-        text = text[: _MAX_TEXT // 2] + text[-_MAX_TEXT // 2 :]
-    if "&" not in text:
-        return text
-    text = text.replace("&nbsp;", " ")
-    # Python refuses to read a number of thousands of digits.
-    return unescape(_LONG_NUMBER.sub(r"&#0\1", text) if "&#" in text else text)
+def _read_tags(markups: list[str], allowance: int) -> dict[str, _Tag]:
+    """Each distinct markup, read. Past the allowance only names are."""
+    tags = {}
+    for markup in dict.fromkeys(markups):
+        tags[markup] = _read_tag(markup[: _MAX_TAG_LENGTH if allowance > 0 else 12])
+        allowance -= 60 + min(len(markup), _MAX_TAG_LENGTH)
+    return tags
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=4096)
 def _read_tag(markup: str) -> _Tag:
     markup = markup.lower()
     named = _NAME.match(markup)
     if not named:
-        return _Tag("", False)
+        return _Tag()
     name = named[2]
-    if named[1] or name in ("style", "script", "title"):
-        return _Tag(name, bool(named[1]))
+    gap = "\n" if _BLOCK.fullmatch(name) else ""
+    if name in _RAW or _VOID.fullmatch(name):
+        return _Tag(gap, name)
+    if named[1]:
+        return _Tag(gap, name, -1)
     found = {key: a or b or c for key, a, b, c in reversed(_ATTRIBUTE.findall(markup))}
     style = found.get("style", "")
     if "hidden" in found:
         style += ";display:none"
-    if "color" in found and name == "font":
+    if name == "font" and "color" in found:
         style = f"color:{found['color']};{style}"
-    if "bgcolor" in found or "background" in found:
-        style = f"background:{found.get('background') or found.get('bgcolor')};{style}"
-    if "size" in found and name == "font":
+    if name == "font" and "size" in found:
         style = f"font-size:medium;{style}"
-    target = found.get("href") or found.get("src", "")
-    target = unescape(target[:300]) if "&#" in target else target[:300]
-    return _Tag(name, False, _look(style) if style else None, target, found.get("class", "")[:200])
+    if name == "body" and "text" in found:
+        style = f"color:{found['text']};{style}"
+    if paper := found.get("background") or found.get("bgcolor"):
+        style = f"background:{paper};{style}"
+    target = unescape(found.get("href", "")[:200]).strip() if name == "a" else ""
+    look = css.read_style(style) if style else None
+    return _Tag(gap, name, 1, look, target, found.get("class", "")[:100])
 
 
-@functools.lru_cache(maxsize=1024)
-def _look(style: str) -> _Look | None:
-    rules = {name: value.strip() for name, value in _DECLARATION.findall(style)}
-    gone = (
-        rules.get("display") == "none"
-        or rules.get("visibility") in ("hidden", "collapse")
-        or ("opacity" in rules and _pixels(rules["opacity"]) < 0.05)
-        or any(_pixels(rules[side]) < -500 for side in _OFFSETS.intersection(rules))
-        or (
-            rules.get("overflow") == "hidden"
-            and any(_pixels(rules[extent]) <= 1 for extent in _EXTENTS.intersection(rules))
-        )
-    )
-    paper = (
-        rules.get("background-image") or rules.get("background-color") or rules.get("background")
-    )
-    look = _Look(
-        gone,
-        _pixels(rules["font-size"]) <= 2 if "font-size" in rules else None,
-        _colour(rules["color"]) if "color" in rules else None,
-        _colour(paper) if paper and paper not in ("transparent", "none") else None,
-    )
-    if rules.get("color") == "transparent":
-        return look._replace(tiny=True)
-    return look if look != _Look() else None
+def _may_hide(looks: set[css.Look]) -> bool:
+    """Most pages have nothing that could hide text, and need no walk."""
+    if len(looks) > 30 or any(look.gone or look.tiny for look in looks):
+        return True
+    inks = {look.ink for look in (css.PAGE, *looks) if look.ink}
+    papers = {look.paper for look in (css.PAGE, *looks) if look.paper}
+    return any(css.blends(ink, paper) for ink in inks for paper in papers)
 
 
-_OFFSETS = frozenset(["left", "top", "text-indent", "margin-left", "margin-top"])
-_EXTENTS = frozenset(["height", "max-height", "width", "max-width"])
+def _blank_hidden(pieces: list[str], tags: list[_Tag], hiding_classes: set[str]) -> bool:
+    """Empty the pieces that cannot be seen, and say whether any held text."""
+    stack: list[tuple[str, css.Look, bool]] = []
+    open_count: dict[str, int] = {}
+    look, visible, hid_text, at = css.PAGE, True, False, 0
+    for _, name, nesting, own, _, classes in tags:
+        at += 2
+        was_gone = look.gone
+        if open_count.get(name) and (
+            nesting < 0 or (name in _CLOSED_BY_NEXT and stack[-1][0] == name)
+        ):
+            closed = ""
+            while closed != name:
+                closed, look, visible = stack.pop()
+                open_count[closed] -= 1
+        if nesting > 0:
+            stack.append((name, look, visible))
+            open_count[name] = open_count.get(name, 0) + 1
+            if classes and hiding_classes and not hiding_classes.isdisjoint(classes.split()):
+                own = css.GONE
+            if own:
+                look, visible = css.inherit(look, own)
+        if look.gone or (was_gone and nesting < 0):
+            pieces[at - 1] = ""
+        if not visible and pieces[at] and not pieces[at].isspace():
+            pieces[at], hid_text = "", True
+    return hid_text
 
 
-def _pixels(length: str) -> float:
-    found = _LENGTH.match(length)
-    if not found:
-        return 16.0
-    return float(found[1]) * {"em": 16, "rem": 16, "%": 0.16}.get(found[2], 1)
+def _link(pieces: list[str], tags: list[_Tag], opening: int) -> tuple[str, str]:
+    closing = opening + 1
+    while closing < min(len(tags), opening + 4) and tags[closing].name != "a":
+        closing += 1
+    return tags[opening].target, "".join(pieces[2 * opening + 2 : 2 * closing + 1])[:200]
 
 
-def _colour(value: str) -> Colour:
-    if rgb := _RGB.match(value):
-        return int(rgb[1]), int(rgb[2]), int(rgb[3])
-    if digits := _HEX.match(value):
-        red, green, blue = bytes.fromhex(
-            digits[1] if len(digits[1]) == 6 else "".join(2 * digit for digit in digits[1])
-        )
-        return red, green, blue
-    return {"white": _WHITE, "black": _BLACK}.get(value, _UNKNOWN)
-
-
-@functools.lru_cache(maxsize=1024)
-def _inherit(outer: _Look, own: _Look) -> tuple[_Look, bool]:
-    """The look inside a tag, and whether text can be seen in it."""
-    ink, paper = own.ink or outer.ink or _BLACK, own.paper or outer.paper or _WHITE
-    look = _Look(outer.gone or own.gone, outer.tiny if own.tiny is None else own.tiny, ink, paper)
-    blends = ink != _UNKNOWN and all(abs(a - b) < 16 for a, b in zip(ink, paper, strict=True))
-    return look, not (look.gone or look.tiny or blends)
-
-
-def _hiding_classes(sheet: str) -> set[str]:
-    # Rules under @media hide text on some screens only.
-    rules = _CLASS_RULE.findall(sheet.partition("@media")[0])
-    looks = ((name, _look(style)) for name, style in rules)
-    return {name for name, look in looks if look and (look.gone or look.tiny)}
+def _plain(text: str, limit: int) -> str:
+    text = text.replace("&nbsp;", " ").replace("&zwnj;", "").strip()
+    if len(text) > limit:
+        text = text[: limit // 2] + text[len(text) - limit // 2 :]
+    if "&" not in text:
+        return text
+    # Python refuses to read a number of thousands of digits.
+    return unescape(_LONG_NUMBER.sub(r"&#0\1", text) if "&#" in text else text)

@@ -1,8 +1,8 @@
-"""A message, parsed to be read and never to be written. Bounded in time and memory; never raises."""
+"""A message, parsed to be read, never to be written. Bounded in time and memory; never raises."""
 
 from functools import cached_property
 
-from filterd.mail.headers import Fields, decode_words, mailboxes, read_header
+from filterd.mail.headers import MAX_VALUE, Fields, decode_words, mailboxes, read_header
 from filterd.mail.mime import Part, Walk, read_text
 
 # Encoded bytes that are read of all text parts together. HTML can hide padding, so it gets more.
@@ -33,7 +33,8 @@ class Message:
     def sender(self) -> str:
         """The From address in lower case; "" unless there is certainly just one."""
         values = self.headers("from")
-        found = mailboxes(values[0]) if len(values) == 1 and self.whole else []
+        is_certain = len(values) == 1 and self.whole and len(values[0]) < MAX_VALUE // 2
+        found = mailboxes(values[0]) if is_certain else []
         return found[0][1] if len(found) == 1 else ""
 
     @cached_property
@@ -60,7 +61,7 @@ class Message:
 def parse(raw: bytes) -> Message:
     header = read_header(raw, 0, len(raw))
     walk = Walk(raw, header.fields, header.body)
-    readable = [part for part in walk.parts if part.is_text]
+    readable = [part for part in walk.parts if part.is_text and part.end > part.start]
     pages = sum(part.type == "text/html" for part in readable)
     texts = [(_PLAIN, header.stray[:MAX_PLAIN_BYTES])] if header.stray else []
     for part in readable:

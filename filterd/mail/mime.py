@@ -4,6 +4,8 @@ Past a limit the walk does not fail: what it could not take apart becomes one pl
 """
 
 import binascii
+import functools
+import itertools
 import re
 from typing import NamedTuple
 
@@ -35,7 +37,7 @@ class Part(NamedTuple):
 
     @property
     def is_text(self) -> bool:
-        return self.type in ("text/plain", "text/html", "text/enriched", "text/richtext")
+        return self.type.startswith("text/")
 
 
 class Walk:
@@ -51,18 +53,14 @@ class Walk:
         self._visit(fields, body, len(raw), 0, "text/plain")
 
     def _visit(self, fields: Fields, start: int, end: int, depth: int, default: str) -> None:
-        content_type = _first(fields, "content-type")
-        named = _TYPE.match(content_type)
-        kind = named[0].lower() if named else default
-        options = parameters(content_type)
-        if "content-disposition" in fields:
-            options = parameters(_first(fields, "content-disposition")) | options
-        encoding = _first(fields, "content-transfer-encoding")[:20].lower().strip('"; ')
-        filename = decode_words(options.get("filename") or options.get("name", ""))
-        charset = options.get("charset", "")[:40].strip("' ")
+        kind, charset, encoding, filename, boundary = _describe(
+            _first(fields, "content-type") or default,
+            _first(fields, "content-transfer-encoding"),
+            _first(fields, "content-disposition"),
+        )
         self.parts.append(Part(kind, start, end, charset, encoding, filename))
         if kind.startswith("multipart/"):
-            self._split(kind, options.get("boundary", ""), start, end, depth + 1)
+            self._split(kind, boundary, start, end, depth + 1)
         elif kind in ("message/rfc822", "message/global") and encoding != "base64":
             self._enter(start, end, depth + 1, "text/plain")
 
@@ -96,25 +94,20 @@ class Walk:
             found = self._next_boundary(delimiter, opening - 1, end)
             children.append(len(self.parts))
             self._enter(opening, max(opening, found[0]) if found else end, depth, default)
-        if kind == "multipart/alternative":
+        if kind == "multipart/alternative" and children:
             self._choose_alternative(children)
 
     def _choose_alternative(self, children: list[int]) -> None:
         """Readers show the last alternative that has HTML, else the last that has text."""
-        spans = [
-            range(a, b) for a, b in zip(children, [*children[1:], len(self.parts)], strict=False)
-        ]
-        rank = {"text/html": 2, "text/plain": 1}
-        best = max(
-            reversed(spans),
-            key=lambda span: max(rank.get(self.parts[n].type, 0) for n in span),
-            default=None,
-        )
-        for span in spans:
-            if span is not best:
-                for n in span:
-                    if self.parts[n].shown:
-                        self.parts[n] = self.parts[n]._replace(shown=False)
+        parts, best, best_rank = self.parts, range(0), 0
+        for first, end in itertools.pairwise([*children, len(parts)]):
+            types = {part.type for part in parts[first:end]}
+            rank = 2 if "text/html" in types else "text/plain" in types
+            if rank >= best_rank:
+                best, best_rank = range(first, end), rank
+        for number in range(children[0], len(parts)):
+            if number not in best and parts[number].shown:
+                parts[number] = Part(*parts[number][:6], False)
 
     def _next_boundary(self, delimiter: bytes, at: int, end: int) -> tuple[int, int, bool] | None:
         """Where the next boundary line starts and ends, and whether it is the closing one."""
@@ -148,6 +141,20 @@ def _first(fields: Fields, name: str) -> str:
     return fields[name][0][:_PARAMETER_BYTES] if name in fields else ""
 
 
+@functools.lru_cache(maxsize=256)
+def _describe(content_type: str, encoding: str, disposition: str) -> tuple[str, str, str, str, str]:
+    """A part's type, charset, transfer encoding, file name and boundary."""
+    named = _TYPE.match(content_type)
+    options = parameters(disposition) | parameters(content_type)
+    return (
+        named[0].lower() if named else "text/plain",
+        options.get("charset", "")[:40].strip("' "),
+        encoding[:20].lower().strip('"; '),
+        decode_words(options.get("filename") or options.get("name", "")),
+        options.get("boundary", ""),
+    )
+
+
 def read_text(raw: bytes, part: Part, limit: int) -> str:
     """The part's text. Of one longer than `limit` encoded bytes, its start and its end."""
     head, tail = _excerpt(raw, part.start, part.end, limit)
@@ -172,7 +179,9 @@ def _excerpt(raw: bytes, start: int, end: int, limit: int) -> tuple[bytes, bytes
         data = raw[start : start + limit] + raw[end - limit : end]
     if b"\r" in data:
         data = data.translate(None, b"\r")
-    data = _QUOTED_FROM.sub(b"\nFrom ", b"\n" + data)[1:].rstrip(b"\n")
+    if b">From " in data:
+        data = _QUOTED_FROM.sub(b"\nFrom ", b"\n" + data)[1:]
+    data = data.rstrip(b"\n")
     if len(data) <= limit:
         return data, b""
     half = limit // 2

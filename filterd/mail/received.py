@@ -1,10 +1,10 @@
 """Received fields (RFC 5321 section 4.4): which hops are the site's own, and who sent the rest."""
 
+import functools
 import re
 from typing import NamedTuple
 
 _MAX_HOPS = 30
-_CLAUSES = re.compile(r"from\s+(\S+)(.*?)(?:\sby\s+([^\s;]+)(.*)|$)", re.I)
 _IP = re.compile(
     r"[\[(@ ](?:ipv6:)?(?:::ffff:)?(\d{1,3}(?:\.\d{1,3}){3}|[\da-f]{0,4}:[\da-f:]{2,40})[\])]"
 )
@@ -34,10 +34,16 @@ def outside_hops(received: list[str]) -> tuple[Hop | None, list[str]]:
 
 def public_hop(value: str) -> Hop | None:
     """The client of a Received field, unless it is local, private or not given."""
-    clauses = _CLAUSES.match(value[:500].lower())
-    if not clauses or " with lmtp" in (clauses[4] or ""):
+    client, _, rest = value[:500].lower().replace("\t", " ").partition(" by ")
+    return None if " with lmtp" in rest else _public_client(client.partition(";")[0])
+
+
+@functools.lru_cache(maxsize=1024)
+def _public_client(clause: str) -> Hop | None:
+    words = clause.split(None, 2)
+    if len(words) < 2 or words[0] != "from":
         return None
-    first, comments = clauses[1], clauses[2]
+    first, comments = words[1], " " + "".join(words[2:])
     # A client can give an address as its HELO name, so the server's own comment comes first.
     address = _IP.search(comments) or _IP.search(f" {first})")
     if not address or _INTERNAL.match(address[1]):

@@ -1,0 +1,141 @@
+"""Messages made to exhaust a parser. As a program, it scores those named under caps on resources.
+
+Each line of output is a message's name, whether the word PITCH was read, the size of its tokens
+in bytes, the CPU milliseconds taken, and the most memory allocated at once, in MB.
+"""
+
+import base64
+import resource
+import sys
+import time
+import tracemalloc
+
+MB = 1_000_000
+PITCH = "xylophone"
+_PITCH = f"\n\nbuy a {PITCH} now\n".encode()
+_HEAD = b"From: a@example.org\nSubject: hello\n"
+
+
+def typed(kind, body, encoding=b"8bit"):
+    return b"Content-Type: %b\nContent-Transfer-Encoding: %b\n\n%b" % (kind, encoding, body)
+
+
+def multipart(parts):
+    body = b"".join(b"--b\n%b\n" % part for part in parts)
+    return _HEAD + typed(b"multipart/mixed; boundary=b", body + b"--b--\n")
+
+
+def page(before, after=b""):
+    return _HEAD + typed(b"text/html", before + _PITCH + after)
+
+
+def text(body):
+    return _HEAD + typed(b"text/plain; charset=utf-8", body.encode() + _PITCH)
+
+
+def header(fields):
+    return _HEAD + fields + _PITCH
+
+
+def image(size):
+    return typed(b"image/png", (b"QUJD" * 19 + b"\n") * (size // 77), b"base64")
+
+
+def numbered(template, count):
+    return b"".join(template.replace(b"#", b"%d" % number) for number in range(count))
+
+
+def hidden(size):
+    return b'<div style="display:none">' + b"meeting agenda " * (size // 15) + b"</div>"
+
+
+_NEST = b"Content-Type: multipart/mixed; boundary=b#x\n\n--b#x\n"
+_FORWARD = b"Content-Type: message/rfc822\n\n"
+
+# The pitch must be read in each of these.
+PADDED = {
+    "image-20mb": lambda: multipart([image(20 * MB), _PITCH]),
+    "image-150mb": lambda: multipart([image(150 * MB), _PITCH]),
+    "binary-30mb": lambda: multipart([typed(b"image/png", b"-\n-x" * 7 * MB), _PITCH]),
+    "text-150mb": lambda: _HEAD + b"\n" + b"word word\n" * 15 * MB + _PITCH,
+    "line-ends": lambda: _HEAD + b"\r\n" * 10 * MB + _PITCH,
+    "hidden-before": lambda: page(hidden(20 * MB)),
+    "hidden-around": lambda: page(hidden(400_000), hidden(400_000)),
+    "hidden-base64": lambda: (
+        _HEAD + typed(b"text/html", base64.encodebytes(hidden(5 * MB) + _PITCH), b"base64")
+    ),
+    "comment": lambda: page(b"<!--" + b"x- " * 5 * MB + b"-->"),
+    "inline-image": lambda: page(b'<img src="data:image/png;base64,' + b"QUJD" * 5 * MB + b'">'),
+    "blank-middle": lambda: page(b"&nbsp; " * 50_000, b" \n" * 100_000),
+    "nested-multiparts": lambda: _HEAD + numbered(_NEST, 15_000) + _PITCH,
+    "nested-and-large": lambda: _HEAD + numbered(_NEST, 19) + b"\n" + b"\n-" * 10 * MB + _PITCH,
+    "nested-messages": lambda: _HEAD + _FORWARD * 200 + b"\n" + b"x " * 5 * MB + _PITCH,
+    "parts": lambda: multipart([b"\nx"] * 500_000 + [_PITCH]),
+    "html-parts": lambda: multipart(
+        [typed(b"text/html", numbered(b"<b a=#>", 700))] * 240 + [_PITCH]
+    ),
+    "part-headers": lambda: multipart([b"a:\n" * 900] * 240 + [_PITCH]),
+    "file-names": lambda: multipart(
+        [typed(b"a/b; %b" % (b"name*%d*=a;" % n * 60), b"") for n in range(240)] + [_PITCH]
+    ),
+    "false-boundaries": lambda: multipart([b"\n" + b"--bb\n" * MB, _PITCH]),
+    "headers": lambda: header(numbered(b"X-#: y\n", 500_000)),
+    "from-headers": lambda: header(b"From: a\n" * 500_000),
+    "folds": lambda: header(b"To: a" + b"\n ," * MB),
+    "one-line": lambda: header(b"X: " + b"y" * 50 * MB),
+    "broken-words": lambda: header(b"Subject: " + b"=?a " * 100_000)[len(_HEAD) :],
+    "encoded-words": lambda: header(b"Subject: " + b"=?utf-7?q?a?= =?big5?b?a?=" * 50_000)[
+        len(_HEAD) :
+    ],
+    "addresses": lambda: header(b"To: " + b'("<' * 30_000 + b"\nCc: " + b"a@b," * 30_000),
+    "hops": lambda: header((b"Received: from a" + b" (1.1" * 500 + b"\n") * 150),
+    "distinct-tags": lambda: page(numbered(b"<p><b a=#></p>", 100_000)),
+    "styles": lambda: page(numbered(b'<b style="' + b"top:1#;color:red;" * 40 + b'">', 2000)),
+    "colours": lambda: page(numbered(b'<b style="color:rgb(#,0,0)"></b>', 1400)),
+    "divs": lambda: page(b"<div>" * 100_000),
+    "brackets": lambda: page(b"<" * MB),
+    "equals": lambda: page(b"<a " + b"=" * MB + b">"),
+    "open-quotes": lambda: page(b"<a b='>" + b'<a b=">' * 2500 + b"\"'>" + b"x " * 400_000),
+    "entities": lambda: page(
+        b"&#" + b"1" * 9000 + b"; " + b"&notanentityatallnotanentity" * 30_000
+    ),
+    "links": lambda: page(
+        numbered(b'<a href="http://#.example/' + b"a." * 400 + b'">x</a> ', 1000)
+    ),
+    "quoted-printable": lambda: (
+        _HEAD + typed(b"text/html", b"=\n=Z=" * MB + _PITCH, b"quoted-printable")
+    ),
+    "bad-bytes": lambda: _HEAD + typed(b"text/html; charset=shift_jis", b"\xff\x81" * MB + _PITCH),
+    "accents": lambda: text("".join(f"{n}" + "\u0301\u0316" * 500 + " " for n in range(100))),
+    "ligatures": lambda: text("".join(f"{n}" + "\ufdfa" * 12 + " " for n in range(1000))),
+    "ideographs": lambda: text(
+        "".join(chr(0x4E00 + n * n % 20_000) + " " * (n % 500 == 0) for n in range(50_000))
+    ),
+    "dots": lambda: text("".join(f"{n}" + "a.bb-@" * 150 + " " for n in range(100))),
+    "dollars": lambda: text("".join(f"{n}" + "$@" * 490 + " " for n in range(100))),
+    "spaced": lambda: text("a " * MB),
+}
+
+
+def main(names):
+    from filterd.classifier.tokens import token_names, tokenize
+    from filterd.mail.message import parse
+
+    resource.setrlimit(resource.RLIMIT_DATA, (1000 * MB, 1000 * MB))
+    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+    for name in names:
+        raw = PADDED[name]()
+        start = time.process_time()
+        size = len(tokenize(parse(raw)).to_bytes())
+        taken = time.process_time() - start
+        tracemalloc.start()
+        message = parse(raw)
+        tokenize(message)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        read = PITCH in token_names(message).values()
+        print(name, read, size, round(taken * 1000), peak // MB, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or PADDED)
