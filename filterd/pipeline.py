@@ -60,9 +60,13 @@ class Pipeline:
             scores = [Score(reason=reason)] * len(recipients)
         else:
             tokens = tokenize(message)
-            shared = model.margin(tokens) + _lift(self._overlay(SITE), tokens, message)
+            site = model.margin(tokens)
+            shared = site + _lift(self._overlay(SITE), tokens, message)
             margins = [shared + _lift(self._personal(r), tokens, message) for r in recipients]
-            scores = [Score(model.points(m), model.probability(m), m) for m in margins]
+            site_points = model.points(site)
+            scores = [
+                Score(model.points(m), model.probability(m), m, "", site_points) for m in margins
+            ]
         verdicts = tuple(
             self._policy.decide(message, recipient, score)
             for recipient, score in zip(recipients, scores, strict=True)

@@ -18,6 +18,8 @@ class Score(NamedTuple):
     probability: float = 0.0
     margin: float = 0.0
     reason: str = ""
+    # Without any overlay. One correction can lift a score, and refused mail cannot be rescued.
+    site_points: float = TOP_SCORE
 
 
 class Policy:
@@ -36,7 +38,9 @@ class Policy:
             return Verdict("unscored", required=required, rule=_name(skip))
         if listed:
             blocked = listed.rule.action == "block"
-            score = score._replace(points=TOP_SCORE if blocked else 0.0, reason="")
+            score = score._replace(
+                points=TOP_SCORE if blocked else 0.0, reason="", site_points=TOP_SCORE
+            )
         elif message.mentions(GTUBE):
             score = Score(TOP_SCORE, 1.0, max(score.margin, 1.0), "gtube")
         label: Label = "spam" if score.points >= required else "unscored" if score.reason else "ham"
@@ -46,14 +50,14 @@ class Policy:
             score.probability,
             score.margin,
             required,
-            self._action(score.points) if label == "spam" and not tag else Action.DELIVER,
+            self._action(score) if label == "spam" and not tag else Action.DELIVER,
             score.reason,
             ",".join(dict.fromkeys(_name(match) for match in (listed, tag, threshold) if match)),
             tag_only=tag is not None,
         )
 
-    def _action(self, points: float) -> Action:
-        action = self._settings.action_on_spam
+    def _action(self, score: Score) -> Action:
+        action, points = self._settings.action_on_spam, min(score.points, score.site_points)
         if action == "tag" or (action == "reject" and points < self._settings.reject_score):
             return Action.DELIVER
         return Action(action)
