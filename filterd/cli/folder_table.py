@@ -20,8 +20,9 @@ _IF_ANY = {
     "corrected": "moved between Junk and a ham folder by its owner",
     "unread": "learned as ham once it has been read",
     "waiting": f"put there by filterd under {GRACE // DAY} days ago, or has a Junk keyword",
+    "unsure": "put there by filterd on a close call, or junked though its sender sends ham",
     "encrypted": "cannot be read",
-    "skipped": "unreadable, not mail, GTUBE, or junked by filterd though its sender sends ham",
+    "skipped": "unreadable, not mail, or a GTUBE test",
 }
 
 

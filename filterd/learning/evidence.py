@@ -9,6 +9,9 @@ from filterd.store.tally import DAY
 # How long a person has to object before filterd learns from its own verdict.
 GRACE = 3 * DAY
 AT_ONCE = 0
+# Most errors are never corrected, and nearly all lie between these scores. Learning them as they
+# lie would make each error breed more.
+SURE_HAM_BELOW, SURE_SPAM_FROM = 1.5, 7.0
 
 
 class Finding(NamedTuple):
@@ -36,6 +39,10 @@ def weigh(
     # Without a rule that files Junk, flagged spam lies in the Inbox unmoved.
     was_filed = marks.flagged and files_junk and not marks.other
     return _correction(junk) if was_filed else Finding(Place(junk, None, Sorted.LEFT))
+
+
+def was_unsure(marks: Marks) -> bool:
+    return marks.score is not None and SURE_HAM_BELOW <= marks.score < SURE_SPAM_FROM
 
 
 def _correction(junk: bool) -> Finding:

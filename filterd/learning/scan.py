@@ -16,7 +16,7 @@ from filterd.classifier.tokens import TOKENIZER_VERSION
 from filterd.classifier.votes import Origin, sender_of
 from filterd.config import Settings
 from filterd.errors import FilterdError, InputError
-from filterd.learning.evidence import AT_ONCE, weigh
+from filterd.learning.evidence import AT_ONCE, was_unsure, weigh
 from filterd.learning.teaching import BATCH, sample_of
 from filterd.mail.files import EncryptedError, read_message
 from filterd.mail.folders import Role, role_of
@@ -45,7 +45,7 @@ class Mailbox(NamedTuple):
 class FolderReport:
     name: str
     role: Role
-    # Of: messages, labelled, corrected, unread, waiting, encrypted, skipped.
+    # Of: messages, labelled, corrected, unread, waiting, unsure, encrypted, skipped.
     counts: Counter[str] = field(default_factory=Counter)
 
 
@@ -209,9 +209,14 @@ class Scan:
     ) -> None:
         if place.junk and place.due != AT_ONCE:
             self._junked_by_us.append((file, message, place, tally))
+            return
+        opened = opened or self._open(file)
+        is_endorsed = tally.role is Role.OWN or "R" in file.flags or "F" in file.flags
+        if place.due != AT_ONCE and not is_endorsed and was_unsure(read_marks(opened.message)):
+            tally.counts["unsure"] += 1
         else:
-            self._label(opened or self._open(file), place.junk, Origin.PASSIVE, tally)
-            self._seen.note_place(message, place._replace(due=None))
+            self._label(opened, place.junk, Origin.PASSIVE, tally)
+        self._seen.note_place(message, place._replace(due=None))
 
     def _label_own_verdicts(self) -> None:
         """Once the ham is known: filterd must not talk itself into junking a correspondent."""
@@ -222,8 +227,9 @@ class Scan:
                 continue
             with contextlib.suppress(OSError, InputError):  # It stays waiting.
                 opened = self._open(file)
-                if sender_of(opened.message) in self._ham_senders:
-                    tally.counts["skipped"] += 1
+                is_correspondent = sender_of(opened.message) in self._ham_senders
+                if is_correspondent or was_unsure(read_marks(opened.message)):
+                    tally.counts["unsure"] += 1
                 else:
                     self._label(opened, True, Origin.PASSIVE, tally)
                 self._seen.note_place(message, place._replace(due=None))

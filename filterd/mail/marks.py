@@ -22,6 +22,7 @@ class Marks(NamedTuple):
     ours: bool | None  # Whether filterd called it spam; None if filterd did not judge it.
     flagged: bool  # Whether filterd also asked for it to go to Junk.
     other: bool | None  # Whether another filter called it spam; None if none left a mark.
+    score: float | None = None  # filterd's.
 
 
 def read_marks(message: Message, prefix: str = DEFAULT_PREFIX) -> Marks:
@@ -38,8 +39,10 @@ def read_marks(message: Message, prefix: str = DEFAULT_PREFIX) -> Marks:
         for value in values:
             if found := re.match(f"({on_spam})|{on_ham}", value.strip(), re.I):
                 opinions.append(bool(found[1]))
+    score = re.search(r"score=(\d\.\d)", status)
     return Marks(
         ours=status.startswith("Yes") if judged else None,
         flagged=judged and status.startswith("Yes") and bool(message.header(f"{prefix}flag")),
         other=any(opinions) if opinions else None,
+        score=float(score[1]) if score and judged else None,
     )

@@ -100,6 +100,16 @@ def test_filterds_own_verdicts_wait_and_never_junk_a_correspondent(site, maildir
     assert [site.label(raw) for raw in mails] == ["ham passive", "spam passive", None]
 
 
+def test_a_close_call_teaches_only_if_a_person_acts_on_it(site, maildir):
+    for number, (folder, flags) in enumerate([("", "S"), ("", "RS"), ("Archive", "S")]):
+        close = stamped(ham(number), False).replace(b"score=1.0", b"score=4.0")
+        maildir.add(close, folder, flags, days_old=9)
+    maildir.add(stamped(spam(0), True).replace(b"score=8.0", b"score=5.5"), "Junk", days_old=9)
+    site.scan(maildir.root)
+    labels = [site.label(raw) for raw in (ham(0), ham(1), ham(2), spam(0))]
+    assert labels == [None, "ham passive", "ham passive", None]
+
+
 def test_a_second_delivery_is_not_a_move(site, maildir):
     maildir.add(stamped(b"Received: by a id 1\n" + spam(0), False), "Junk")
     site.scan(maildir.root)
