@@ -1,7 +1,4 @@
-"""From out-of-fold scores to a threshold, a probability and a view on which labels are wrong.
-
-A "way" here is a share of the distance from the median ham's score to the median spam's.
-"""
+"""From out-of-fold scores to a threshold, a probability and a view on which labels are wrong."""
 
 import math
 
@@ -11,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from filterd.classifier.table import Floats, Mask
 
 _USUAL_LOSS = 0.001
-_DOUBT_WAY = 0.8
+_DOUBT_WAY = 0.8  # Of the way from the median of a label's class to that of the other.
 _FEWEST_STRAYS = 2
 _BEYOND_CHANCE = 10  # Puts the tail's end where one sample in 100 would pass it.
 
@@ -36,15 +33,15 @@ def doubtful(scores: Floats, spam: Mask) -> Mask:
 
 def threshold(ham: Floats, spam: Floats, doubted_ham: int, loss: float, cautious: bool) -> float:
     """The score that about `loss` of real ham will reach."""
-    typical_ham = float(np.median(ham))
-    span = max(float(np.median(spam)) - typical_ham, 0.0)
-    floor = _caution(typical_ham, span, min(len(ham), len(spam))) if cautious else 0.0
+    typical_ham, typical_spam = float(np.median(ham)), float(np.median(spam))
+    span = max(typical_spam - typical_ham, 0.0)
+    floor = _caution(typical_spam, min(len(ham), len(spam))) if cautious else 0.0
     floor -= 0.15 * span * max(math.log10(loss / _USUAL_LOSS), -0.5)
 
     # For each stray that was blatant enough to doubt, some milder ones are still among the ham.
     blatant = (spam > typical_ham + _DOUBT_WAY * span).sum()
-    mild = (spam > floor).sum() - blatant
-    strays = min(round(doubted_ham * max(mild, 0) / max(blatant, 1)), len(ham) // 10)
+    mild = doubted_ham * max((spam > floor).sum() - blatant, 0) / max(blatant, 1)
+    strays = min(round(mild + math.sqrt(mild)), len(ham) // 10)
     return max(_tail(np.sort(ham)[::-1][strays:], spam, loss) + 1e-6, floor)
 
 
@@ -67,14 +64,14 @@ def _tail_shape(scores: Floats) -> tuple[float, float]:
     return float(edge), float(edge - lower) / math.log(4)
 
 
-def _caution(typical_ham: float, span: float, smaller_class: int) -> float:
+def _caution(typical_spam: float, smaller_class: int) -> float:
     """The lowest threshold allowed.
 
     Out-of-fold ham is like the ham that was learned. A first newsletter is not: it scores between
     the classes, the more so the less has been learned.
     """
-    way = min(0.72 + 3 / smaller_class, 0.85)
-    return min(max(typical_ham + way * span, 0.0), 0.28 + 60 / max(smaller_class, 430))
+    share = min(0.37 + 6 / smaller_class, 0.7)
+    return min(max(share * typical_spam, 0.0), 0.27 + 60 / max(smaller_class, 430))
 
 
 def log_odds(margins: Floats, spam: Mask, prior: float | None) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from filterd.config import Settings
 
 MAX_SVM_TOKENS = 15_000_000  # An SVM fit takes about 50 bytes for each.
 MAX_WEIGHTS = 1_000_000
-_SLIGHTEST_WEIGHT = 2e-4
+_SLIGHTEST_WEIGHT = 5e-4
 _TEXTBOOK_TRIAL = 10_000  # Examples on which a textbook model's errors are estimated.
 
 

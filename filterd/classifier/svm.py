@@ -33,7 +33,7 @@ class View(NamedTuple):
 _TEXT_SCALES = {
     Group.WORD: 1,
     Group.STEM: 1.3,
-    Group.SHAPE: 0.7,
+    Group.SHAPE: 0.85,
     Group.LINK: 0.6,
     Group.SUBJECT: 0.7,
 }
@@ -42,14 +42,14 @@ _HEADER_SCALES = {
     Group.SENDER: 1,
     Group.RECIPIENT: 1.3,
     Group.ROUTE: 1.3,
-    Group.FIELD: 0.7,
-    Group.HABIT: 1.5,
-    Group.STRUCTURE: 0.15,
+    Group.FIELD: 0.55,
+    Group.HABIT: 1.9,
+    Group.STRUCTURE: 0.1,
     Group.FAILURE: 0.7,
 }
-TEXT = View(0.33, _TEXT_SCALES, cost=3, rarity=0.25, innocence=0.35, bayes=0.003)
+TEXT = View(0.31, _TEXT_SCALES, cost=5, rarity=0.25, innocence=0.35, bayes=0.003)
 OPENING = View(0.22, _OPENING_SCALES, cost=1, rarity=0.5, innocence=1, bayes=0.003)
-HEADER = View(0.45, _HEADER_SCALES, cost=1, rarity=0.25, innocence=0.75, bayes=0)
+HEADER = View(0.47, _HEADER_SCALES, cost=1, rarity=0.4, innocence=0.68, bayes=0)
 
 _RATIO_POWER = 0.4
 _PSEUDO_COUNT = 0.5

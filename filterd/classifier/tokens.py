@@ -143,6 +143,7 @@ def _read(message: Message) -> _Reading:
 def _part_clues(message: Message) -> list[Clue]:
     parts = message.parts[:_MAX_PARTS]
     names = ["parts:" + " ".join(part.type for part in parts[:5])] if parts else []
+    extensions = []
     for part in parts:
         names += [
             "type:" + part.type,
@@ -151,8 +152,8 @@ def _part_clues(message: Message) -> list[Clue]:
         ]
         if part.filename:
             stem, _, extension = part.filename.lower().rpartition(".")
-            names.append("file:." + extension[:8])
+            extensions.append((_habit, "file:." + extension[:8]))
             names += ["file:" + word for word in _NAME_WORD.findall(stem)[:3]]
     if not message.whole:
         names.append("parts:past-a-limit")
-    return [(_structure, name) for name in names]
+    return extensions + [(_structure, name) for name in names]

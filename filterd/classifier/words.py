@@ -6,10 +6,10 @@ import unicodedata
 from filterd.classifier.hashing import LOOK_ALIKES, Group, Reader, Token
 from filterd.classifier.links import link_tokens
 
-FIRST_WORDS, LAST_WORDS = 300, 100
+FIRST_WORDS, LAST_WORDS = 250, 100
 _MAX_CHARACTERS = 6000
 _MAX_SCANNED = 80_000
-_MAX_CHUNK = 1000
+_MAX_CHUNK = 255
 _LONGEST_WORD = 24
 _STEM = 5
 
@@ -39,20 +39,33 @@ def chunks(text: str) -> list[str]:
     """What stands between spaces. Of a long text, the start and the end."""
     if not text.isascii():
         text = _INVISIBLE.sub("", _ends(text, _MAX_SCANNED))
+    found, lengths = _split(text)
+    if b"\1\1\1" in lengths:
+        text = _ends(text, 2 * _MAX_CHARACTERS)
+        found, _ = _split(_SPACED.sub(lambda run: run[0].replace(" ", ""), text))
+    return found
+
+
+def _split(text: str) -> tuple[list[str], bytes]:
+    """The chunks, and their lengths."""
     found = text.split(None, FIRST_WORDS)
     if len(found) > FIRST_WORDS:
         found += found.pop().rsplit(None, LAST_WORDS)[-LAST_WORDS:]
-        text = ""
-    lengths = list(map(len, found))
+    try:
+        lengths = bytes(map(len, found))
+    except ValueError:  # One is longer than a byte can say.
+        found = [piece for chunk in found for piece in _pieces(chunk)]
+        lengths = bytes(map(len, found))
     if sum(lengths) > _MAX_CHARACTERS:
-        cut = [chunk[: 60 if "://" in chunk else _MAX_CHUNK] for chunk in found]
-        text = _ends(" ".join(cut), _MAX_CHARACTERS)
-        found = text.split()
-    if lengths.count(1) > 1 and "\1\1" in "".join(map(chr, map(len, found))):
-        # Wider gaps part the words of a text that is s p a c e d  o u t, so keep them if possible.
-        text = text if 0 < len(text) <= 2 * _MAX_CHARACTERS else " ".join(found)
-        found = _SPACED.sub(lambda run: run[0].replace(" ", ""), " " + text).split()
-    return found
+        found = _ends(" ".join(found), _MAX_CHARACTERS).split()
+    return found, lengths
+
+
+def _pieces(chunk: str) -> list[str]:
+    """A long chunk in ASCII is a link or a code. In Chinese it is a paragraph."""
+    if chunk.isascii():
+        return [chunk[: 60 if "://" in chunk else _MAX_CHUNK]]
+    return [chunk[at : at + _MAX_CHUNK] for at in range(0, len(chunk), _MAX_CHUNK)]
 
 
 def _ends(text: str, size: int) -> str:
@@ -61,14 +74,14 @@ def _ends(text: str, size: int) -> str:
 
 def _read_chunk(chunk: str) -> list[Token]:
     if chunk.isascii():
-        chunk = chunk[:_MAX_CHUNK].lower()
+        chunk = chunk.lower()
         if chunk.isalpha():
             return _word_tokens(chunk)
         if chunk[-1] in '.,!?:;)"' and chunk[:-1].isalpha():
             return [*_word_tokens(chunk[:-1]), (Group.SHAPE, chunk[-1])]
         return _read_spaced(chunk)
     # One character can stand for eighteen.
-    chunk = unicodedata.normalize("NFKC", chunk[:_MAX_CHUNK])[: 2 * len(chunk) + 8]
+    chunk = unicodedata.normalize("NFKC", chunk)[: 2 * len(chunk) + 8]
     tokens = []
     for number, run in enumerate(_UNSPACED.split(chunk.lower().replace("’", "'"))):
         if number % 2:
