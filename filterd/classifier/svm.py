@@ -47,13 +47,13 @@ _HEADER_SCALES = {
     Group.STRUCTURE: 0.1,
     Group.FAILURE: 0.7,
 }
-TEXT = View(0.31, _TEXT_SCALES, cost=5, rarity=0.25, innocence=0.35, bayes=0.003)
+TEXT = View(0.28, _TEXT_SCALES, cost=5, rarity=0.25, innocence=0.12, bayes=0.003)
 OPENING = View(0.22, _OPENING_SCALES, cost=1, rarity=0.5, innocence=1, bayes=0.003)
-HEADER = View(0.47, _HEADER_SCALES, cost=1, rarity=0.4, innocence=0.68, bayes=0)
+HEADER = View(0.5, _HEADER_SCALES, cost=1, rarity=0.4, innocence=0.64, bayes=0)
 
 _RATIO_POWER = 0.4
 _PSEUDO_COUNT = 0.5
-_FEW_EXAMPLES = 50  # With a class this small, a view discounts innocence only half as much.
+_FEW_EXAMPLES = 150  # With a class this small, a view discounts innocence only half as much.
 
 
 class Learner:
