@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from filterd.classifier.votes import MINIMUM
 from filterd.config import Settings
 from filterd.errors import FilterdError, StoreError
-from filterd.learning.refit import is_behind, recipe
+from filterd.learning.refit import is_behind
 from filterd.store import reports
 from filterd.store.connection import Store, open_store
 from filterd.store.model_files import ModelFiles, SiteModel
@@ -97,7 +97,7 @@ def _advice(status: Status, settings: Settings) -> list[str]:
             f"mail passes unscored until filterd has learned {' and '.join(short)}: "
             "run `filterd learn --maildir PATH`"
         ]
-    is_other_recipe = status.site and status.site.header.recipe != recipe(settings)
+    is_other_recipe = status.site and status.site.header.recipe != settings.recipe
     if is_other_recipe:
         advice.append("the model was fitted under other settings: run `filterd learn --sync`")
     elif status.is_behind and status.daemon is None:

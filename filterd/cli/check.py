@@ -12,6 +12,8 @@ from filterd.errors import FilterdError, UnreadableError
 from filterd.mail.mailboxes import STANDARD_INPUT, Mail, read_paths
 from filterd.pipeline import Pipeline
 from filterd.policy import Verdict
+from filterd.store.model_files import ModelFiles
+from filterd.store.state import State
 
 
 @click.command("check")
@@ -29,7 +31,9 @@ def command(
     A PATH is a message file, an mbox, a Maildir, a folder of such files, or - for standard input.
     """
     if settings.database:
-        fetch_model(settings)
+        _fetch_model(settings)
+    if settings.recipe != Settings().recipe:
+        _warn_of_other_recipe(settings)
     pipeline = Pipeline(settings, warn)
     exit_code, untrained = 0, False
     with contextlib.ExitStack() as stack:
@@ -77,10 +81,16 @@ def _line(mail: Mail, verdict: Verdict) -> str:
     return f"{verdict.label:8} {verdict.score:3.1f}  {safe(mail.source)}{number}{note}\n"
 
 
-def fetch_model(settings: Settings) -> None:
+def _warn_of_other_recipe(settings: Settings) -> None:
+    with contextlib.suppress(FilterdError):  # The pipeline reports a damaged model.
+        site = ModelFiles(State(settings.state)).site()
+        if site and site.header.recipe != settings.recipe:
+            warn("the model was fitted under other settings; `filterd learn --sync` applies these")
+
+
+def _fetch_model(settings: Settings) -> None:
     """With no daemon on this node, nothing else copies a shared database's newest model."""
     from filterd.store.connection import open_store
-    from filterd.store.state import State
 
     if not State(settings.state).daemon_is_running():
         try:

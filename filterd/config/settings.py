@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal, get_args
 
+import xxhash
 from msgspec import Meta, Struct
 
 ModelKind = Literal["nbsvm", "multinomial", "bernoulli", "document-frequency"]
@@ -64,6 +65,15 @@ class Settings(Struct, frozen=True):
     stop_words: tuple[str, ...] = ()
     smoothing: Positive = 1.0
     class_prior: Annotated[float, Meta(gt=0, lt=1)] | None = None
+
+    @property
+    def recipe(self) -> str:
+        """Changes whenever a setting that shapes the fit does."""
+        shaping = (
+            *(self.model, self.ham_loss, self.body_only),
+            *(self.stop_words, self.smoothing, self.class_prior),
+        )
+        return xxhash.xxh3_64_hexdigest(repr(shaping).encode())
 
     @property
     def on_trial(self) -> bool:

@@ -13,7 +13,7 @@ from filterd.config import Settings
 from filterd.errors import FilterdError, StoreError
 from filterd.learning.background import Refitter
 from filterd.learning.maildirs import find_mailboxes, scan_mailbox
-from filterd.learning.refit import is_behind, live_site, recipe, refit, refit_overlays
+from filterd.learning.refit import is_behind, live_site, refit, refit_overlays
 from filterd.learning.scan import Mailbox
 from filterd.learning.watcher import Watcher
 from filterd.log import Logger
@@ -109,7 +109,7 @@ class _Fitter:
         if version != self._version:
             self._version = version
             self._log.info("model", version=version, trained=bool(site and site.model))
-        if not site or site.header.recipe == recipe(self._settings):
+        if not site or site.header.recipe == self._settings.recipe:
             self._wants_own_recipe = False
         is_running = self._refitter.is_running
         is_wanted = (

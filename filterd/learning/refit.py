@@ -19,15 +19,6 @@ from filterd.store.training import overlay_votes, site_votes
 from filterd.store.upkeep import tidy_daily
 
 
-def recipe(settings: Settings) -> str:
-    """Changes whenever a setting that shapes the fit does."""
-    shaping = (
-        *(settings.model, settings.ham_loss, settings.body_only),
-        *(settings.stop_words, settings.smoothing, settings.class_prior),
-    )
-    return xxhash.xxh3_64_hexdigest(repr(shaping).encode())
-
-
 def site_examples(store: Store, settings: Settings) -> list[Example]:
     """What the site model is fitted on."""
     from filterd.classifier import consensus
@@ -60,7 +51,7 @@ def refit(store: Store, settings: Settings, mend: bool = False) -> None:
         store.models.copy_to_files(everything=mend)
         tidy_daily(store)
         site = live_site(store)
-        if is_behind(store) or (site and site.header.recipe != recipe(settings)):
+        if is_behind(store) or (site and site.header.recipe != settings.recipe):
             _fit_site(store, settings)
         if site := live_site(store):
             stale = store.models.owners_not_fitted_on(site.header.version)
@@ -85,7 +76,7 @@ def _fit_site(store: Store, settings: Settings) -> None:
     if not arrays and store.replaced_a_lost_ledger and (site := live_site(store)) and site.model:
         arrays = site.model.to_bytes()  # The lost ledger's model serves until there is a new one.
     version = xxhash.xxh3_64_hexdigest(arrays)[:12]
-    header = Header(version, int(time.time()), generation, last_label, recipe(settings), ham, spam)
+    header = Header(version, int(time.time()), generation, last_label, settings.recipe, ham, spam)
     store.models.publish_site(header, arrays)
 
 

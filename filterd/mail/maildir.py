@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from filterd.errors import ConfigError
 from filterd.mail.address import Address
-from filterd.mail.folders import decode_name, encode_name
+from filterd.mail.folders import Role, decode_name, encode_name, role_of
 
 _PLACEHOLDER = re.compile(r"\{(user|domain)\}")
-_INBOX_NAMES = ("INBOX", "Inbox", "inbox")
 
 
 class Folder(NamedTuple):
@@ -35,9 +34,7 @@ def is_maildir(path: str | Path) -> bool:
 
 def list_folders(root: Path, on_error: Callable[[OSError], None]) -> list[Folder]:
     """Every folder of a mailbox, by name. Links are aliases, or lead to someone else's mail."""
-    # Given ~/Maildir/.Junk, its mail must not pass for an Inbox's.
-    is_subfolder = is_maildir(root.parent) or _has_inbox_folder(root.parent)
-    base = root.parent if is_subfolder else root
+    base = _top_of_mailbox(root)
     folders = []
     for path, inside, _ in os.walk(root, onerror=on_error):
         if "cur" in inside or "new" in inside:
@@ -85,8 +82,12 @@ def folder_path(maildir: Path, name: str) -> Path:
     return nested if is_nested else dotted
 
 
-def _has_inbox_folder(path: Path) -> bool:
-    return any(is_maildir(path / name) for name in _INBOX_NAMES)
+def _top_of_mailbox(path: Path) -> Path:
+    """Given a Junk folder alone, its mail must not pass for an Inbox's."""
+    while path != path.parent and all(os.path.isdir(path.parent / part) for part in ("cur", "new")):
+        path = path.parent
+    is_special = role_of(decode_name(path.name)) not in (Role.INBOX, Role.OWN, Role.IGNORED)
+    return path.parent if is_special else path
 
 
 class MaildirTemplate:

@@ -48,8 +48,13 @@ def test_both_layouts(tmp_path, prefix, nested):
 
 
 def test_a_junk_folder_given_alone_is_not_an_inbox(tmp_path):
-    junk = Maildir(tmp_path).folder("Junk")
-    assert [folder.name for folder in list_folders(junk, pytest.fail)] == ["Junk"]
+    def names(root):
+        return [folder.name for folder in list_folders(root, pytest.fail)]
+
+    assert names(Maildir(tmp_path / "Maildir").folder("Junk")) == ["Junk"]
+    assert names(Maildir(tmp_path / "Spam").root) == ["Spam"]
+    (tmp_path / "new").mkdir()
+    assert names(tmp_path / "Maildir") == ["INBOX", "Junk"]
 
 
 def test_a_template_finds_users_in_any_case(tmp_path):
