@@ -73,17 +73,20 @@ def kill_learner(site, dice):
 
 
 def kill_refit(site, dice):
+    mark = site.log_mark()
+
     def refits():
         started = {line["pid"] for line in site.daemon.log("refit_started", since=mark)}
         return sorted(filter(is_alive, started & set(site.daemon.pids) if started else ()))
 
-    while True:
-        mark = site.log_mark()
+    # A refit that is running already may take in our label, and then none follows.
+    for _ in range(30):
         site.teacher.teach()
-        pid = site.under_load_until(refits)[0]
-        site.under_load_for(dice.uniform(0, 2))
-        if pid in refits():
-            return os.kill(pid, signal.SIGKILL)
+        site.under_load_for(5, unless=refits)
+        site.under_load_for(dice.uniform(0, 1.5))
+        if running := refits():
+            return os.kill(running[0], signal.SIGKILL)
+    raise TimeoutError("new labels start no refit")
 
 
 def break_next_hop(step, manner, site, dice):

@@ -95,9 +95,9 @@ class Site:
 
         return wait_for(met, 120, self._last_words)
 
-    def under_load_for(self, seconds):
+    def under_load_for(self, seconds, unless=lambda: False):
         end = time.monotonic() + seconds
-        self.under_load_until(lambda: time.monotonic() >= end)
+        self.under_load_until(lambda: time.monotonic() >= end or unless())
 
     def log_mark(self):
         return os.path.getsize(self.daemon.log_path)
