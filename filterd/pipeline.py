@@ -4,7 +4,7 @@ It reads model files, never the database, and follows them as they change. Nothi
 here keeps a message from delivery: it passes unscored, with the reason.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,17 +59,10 @@ class Pipeline:
         if model is None:
             scores = [Score(reason=reason)] * len(recipients)
         else:
-            tokens = tokenize(message)
-            site = model.margin(tokens)
-            shared = site + _lift(self._overlay(SITE), tokens, message)
-            margins = [shared + _lift(self._personal(r), tokens, message) for r in recipients]
-            site_points = model.points(site)
-            scores = [
-                Score(model.points(m), model.probability(m), m, "", site_points) for m in margins
-            ]
+            scores = score(message, model, self._overlay(SITE), map(self._personal, recipients))
         verdicts = tuple(
-            self._policy.decide(message, recipient, score)
-            for recipient, score in zip(recipients, scores, strict=True)
+            self._policy.decide(message, recipient, scored)
+            for recipient, scored in zip(recipients, scores, strict=True)
         )
         message_id = "".join(message.headers("message-id")[:1])[:200]
         return Judgement(verdicts, message_id, self._version if model else "", fault)
@@ -122,6 +115,17 @@ class Pipeline:
             self._faults.add(fault)
             self._on_fault(fault)
         return fault
+
+
+def score(
+    message: Message, model: Model, common: Overlay | None, personal: Iterable[Overlay | None]
+) -> list[Score]:
+    """One score for each personal overlay, on top of the site's model and overlay."""
+    tokens = tokenize(message)
+    site = model.margin(tokens)
+    shared, site_points = site + _lift(common, tokens, message), model.points(site)
+    margins = [shared + _lift(overlay, tokens, message) for overlay in personal]
+    return [Score(model.points(m), model.probability(m), m, "", site_points) for m in margins]
 
 
 def _shares(overlay: Overlay | None, tokens: Tokens, message: Message) -> NDArray[np.float64]:

@@ -14,16 +14,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from filterd.classifier import fitting
 from filterd.classifier.model import Example, Model
-from filterd.classifier.overlay import Overlay
+from filterd.classifier.overlay import EMPTY, Overlay
 from filterd.classifier.tokens import tokenize
-from filterd.classifier.votes import MINIMUM, SITE, sender_of
+from filterd.classifier.votes import MINIMUM, SITE
 from filterd.config import Settings
 from filterd.errors import InputError
 from filterd.mail.files import without_preamble
 from filterd.mail.key import message_key
 from filterd.mail.message import parse
+from filterd.pipeline import score
 from filterd.policy import Verdict
-from filterd.policy.decision import Policy, Score
+from filterd.policy.decision import Policy
 from filterd.store.model_files import ModelFiles
 from filterd.store.state import State
 
@@ -59,7 +60,7 @@ class SpamFilter(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         kept = {name: getattr(settings, name) for name in _EXPORTED_SETTINGS}
         overlays = files.overlay(SITE), files.personal_overlay(user) if user else None
         estimator = cls(msgspec.to_builtins(kept | {"model": site.model.kind}), user)
-        return estimator._adopt(site.model, filter(None, overlays))
+        return estimator._adopt(site.model, *overlays)
 
     def fit(self, X: Messages, y: ArrayLike) -> Self:
         """Learn these messages alone, in place of all that was learned before."""
@@ -70,7 +71,7 @@ class SpamFilter(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             (key := message_key(raw)): Example(tokenize(parse(raw)), bool(label), key)
             for raw, label in zip(_raw(X), labels, strict=True)
         }
-        return self._adopt(fitting.fit(list(examples.values()), self._settings()), ())
+        return self._adopt(fitting.fit(list(examples.values()), self._settings()))
 
     def predict(self, X: Messages) -> NDArray[np.int64]:
         return np.array([verdict.is_spam for verdict in self._verdicts(X)], np.int64)
@@ -83,10 +84,12 @@ class SpamFilter(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """The margin: spam from 0 up, unless a rule decides."""
         return np.array([verdict.margin for verdict in self._verdicts(X)])
 
-    def _adopt(self, model: Model, overlays: Iterable[Overlay]) -> Self:
+    def _adopt(
+        self, model: Model, common: Overlay | None = None, personal: Overlay | None = None
+    ) -> Self:
         self.classes_ = np.array([0, 1])
         self.model_ = model.to_bytes()
-        self.overlays_ = [overlay.to_bytes() for overlay in overlays]
+        self.overlays_ = [(overlay or EMPTY).to_bytes() for overlay in (common, personal)]
         return self
 
     def _settings(self) -> Settings:
@@ -95,14 +98,9 @@ class SpamFilter(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _verdicts(self, messages: Messages) -> Iterator[Verdict]:
         check_is_fitted(self)
         model, policy = Model.from_buffer(memoryview(self.model_)), Policy(self._settings())
-        overlays = [Overlay.from_buffer(memoryview(data)) for data in self.overlays_]
+        common, personal = (Overlay.from_buffer(memoryview(data)) for data in self.overlays_)
         for message in map(parse, _raw(messages)):
-            tokens, sender = tokenize(message), sender_of(message)
-            margin = model.margin(tokens)
-            for overlay in overlays:
-                margin += float(overlay.contributions(tokens, sender).sum())
-            score = Score(model.points(margin), model.probability(margin), margin)
-            yield policy.decide(message, self.user, score)
+            yield policy.decide(message, self.user, *score(message, model, common, [personal]))
 
 
 def _raw(messages: Messages) -> Iterator[bytes]:

@@ -1,6 +1,7 @@
 """What every command shares: the settings options, safe output, and the one exit for faults."""
 
 import functools
+import io
 import os
 import sys
 import time
@@ -77,6 +78,8 @@ def iso_time(seconds: float) -> str:
 
 
 def run(command: Callable[[], object]) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Mail holds what no locale can print.
     try:
         command()
     except FilterdError as error:

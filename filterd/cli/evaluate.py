@@ -1,6 +1,5 @@
 """`filterd evaluate`: how well filterd does on labelled mail. It changes nothing."""
 
-import io
 import json
 import os
 import sys
@@ -208,6 +207,4 @@ def _busy(doing: str) -> AbstractContextManager[object]:
 
 
 def _show(call: _Call, summary: "Summary", lines: Iterable[str]) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     click.echo(json.dumps(summary.json) if call.as_json else "\n".join(lines))

@@ -26,7 +26,6 @@ def command(settings: Settings, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(_fields(status, settings)))
     else:
-        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
         for heading, text in _lines(status, settings):
             colour = "red" if heading == "Problem" else None
             click.echo(f"{click.style(f'{heading:10}', fg=colour, bold=True)}{safe(text)}".rstrip())
