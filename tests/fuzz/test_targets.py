@@ -7,7 +7,7 @@ from fuzz.targets import TARGETS
 
 FINDINGS = {
     "headers": [b"A: b\nX-Spam: " + b"x" * 55 + b"\n folded just past the window\n"],
-    "smtp": [b"UN\rKNOWN\0\r\n"],
+    "smtp": [b"UN\rKNOWN\0\r\n", b"VRFY a@\r\n"],
 }
 
 

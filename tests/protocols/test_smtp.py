@@ -69,7 +69,7 @@ def test_no_mix_of_cr_lf_and_dot_smuggles_a_second_message(proxy, hop):
             client.envelope()
             client.write(HAM + b"text" + false_end + smuggled + b".\r\n")
             assert client.reply()[0] == 250
-            assert client.say("VRFY")[0] == 501  # No other reply was waiting.
+            assert client.say("VRFY a")[0] == 252  # No other reply was waiting.
     assert len(hop.deliveries) == len(FALSE_ENDS)
     assert all(delivery.message.endswith(smuggled) for delivery in hop.deliveries)
 

@@ -252,6 +252,9 @@ class _Session(SMTP):
         self._wire.flush()
         return self._set_rset_state()
 
+    async def smtp_VRFY(self, arg: str | None) -> None:
+        self._answer(Reply(252, "2.0.0 Send the mail, and we will try"))
+
     async def smtp_QUIT(self, arg: str | None) -> None:
         self._answer(Reply(221, "2.0.0 Bye"))
         self.transport = None
