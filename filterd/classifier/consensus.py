@@ -17,6 +17,8 @@ from filterd.config import Settings
 JURIES = 4
 JURY_LABELS = 3000  # Of each class: a jury need only tell the clear cases.
 CLEAR = 0.1  # A jury is clear when it gives the other class less than this probability.
+# Missed spam mostly scores above this, and a newsletter unlike anything learned, below.
+HAM_POINTS = 3.0
 DISSENT_LABELS = 10
 DISSENT_SHARE = 0.05
 DISSENT_OVER_OTHERS = 3
@@ -26,6 +28,7 @@ FULL_WEIGHT_LABELS = 2000  # Past this, no user weighs more than all the others 
 class Opinion(NamedTuple):
     spam: bool
     is_clear: bool
+    points: float
 
 
 Opinions = dict[tuple[str, bytes], Opinion]
@@ -52,13 +55,17 @@ def _ask_juries(votes: Sequence[Vote], settings: Settings) -> Opinions:
     opinions = {}
     for judged, jurors in _panels(votes):
         if judged and _is_enough(jurors):
-            examples = sorted(_merged(jurors), key=lambda example: example.key)
+            # Corrections come first: through them, a second user backs a label on similar mail.
+            corrected = {vote.key for vote in jurors if vote.origin is Origin.CORRECTION}
+            examples = sorted(_merged(jurors), key=lambda e: (e.key not in corrected, e.key))
             by_class = [[e for e in examples if e.spam is spam] for spam in (False, True)]
             jury = fit([e for some in by_class for e in some[:JURY_LABELS]], settings)
             for vote in judged:
                 margin = jury.margin(vote.tokens)
                 doubt = jury.probability(margin) if margin < 0 else 1 - jury.probability(margin)
-                opinions[vote.owner, vote.key] = Opinion(margin >= 0, doubt < CLEAR)
+                opinions[vote.owner, vote.key] = Opinion(
+                    margin >= 0, doubt < CLEAR, jury.points(margin)
+                )
     return opinions
 
 
@@ -85,7 +92,9 @@ def _dissenters(votes: Sequence[Vote], opinions: Opinions) -> set[str]:
     against = Counter(
         vote.owner
         for vote in votes
-        if opinions.get((vote.owner, vote.key)) == Opinion(not vote.spam, is_clear=True)
+        if (opinion := opinions.get((vote.owner, vote.key)))
+        and opinion.is_clear
+        and opinion.spam != vote.spam
     )
     if len(labels) < 2:
         return set()
@@ -111,7 +120,7 @@ def _without_personal_taste(votes: Sequence[Vote], opinions: Opinions) -> list[V
         if not vote.spam or not opinion or opinion.spam or len(accusers[vote.sender]) > 1:
             return False
         # Spam seldom keeps an address; a newsletter does.
-        return opinion.is_clear or messages_from[vote.sender] > 1
+        return opinion.points < HAM_POINTS or messages_from[vote.sender] > 1
 
     return [vote for vote in votes if not is_personal(vote)]
 

@@ -18,6 +18,8 @@ from filterd.classifier.votes import Origin, Vote
 CLEARANCE = 0.2  # How far onto its side a labelled message is put.
 # A sender's next message shares only part of its tokens, so a person's label is pushed further.
 OVERSHOOT = 2.2
+# Where a correction is put at least. A site model that has learned it flatters that one message.
+CORRECTION_CLEARANCE = 1.0
 NEW_WORD_SHARE = 0.7
 PASSES = 8
 
@@ -73,18 +75,27 @@ def fit_overlay(model: Model, lessons: Sequence[Vote], guards: Sequence[Vote] = 
     # Ham goes last in each pass, so that it wins where labels cannot all be met.
     votes = sorted(_unopposed([*lessons, *guards]), key=lambda vote: (not vote.spam, vote.key))
     shares = [model.contributions(vote.tokens) for vote in votes]
-    shortfalls = []
-    for vote, share in zip(votes, shares, strict=True):
-        margin = share.sum() + model.bias
-        shortfall = CLEARANCE - (margin if vote.spam else -margin)
-        if vote.key in guarding:
-            shortfall = min(shortfall, 0.0)
-        elif shortfall > 0 and vote.origin is not Origin.PASSIVE:
-            shortfall *= OVERSHOOT
-        shortfalls.append(shortfall)
+    shortfalls = [
+        _shortfall(vote, float(share.sum()) + model.bias, vote.key in guarding)
+        for vote, share in zip(votes, shares, strict=True)
+    ]
     if max(shortfalls, default=0.0) <= 0:
         return EMPTY
     return _step(votes, shares, shortfalls)
+
+
+def _shortfall(vote: Vote, margin: float, is_guard: bool) -> float:
+    """How far the overlay must move this message to its side; negative if it has room to spare."""
+    lead = margin if vote.spam else -margin
+    shortfall = CLEARANCE - lead
+    if is_guard:
+        return min(shortfall, 0.0)
+    if vote.origin is Origin.PASSIVE:
+        return shortfall
+    shortfall = max(shortfall, shortfall * OVERSHOOT)
+    if vote.origin is Origin.CORRECTION:
+        return max(shortfall, CORRECTION_CLEARANCE - lead)
+    return shortfall
 
 
 def _unopposed(votes: Sequence[Vote]) -> list[Vote]:

@@ -25,7 +25,7 @@ from filterd.store.state import State
 SITE_MODEL = "site"
 COPY_MARK = "copied"  # Which ledger, and which revision of its models, the files are from.
 _MAGIC = b"filterd1"
-_OVERLAYS_IN_MEMORY = 1024
+_OVERLAYS_IN_MEMORY = 32  # Most are a few kB and quick to read again; the largest are 4 MB.
 
 
 class Header(NamedTuple):

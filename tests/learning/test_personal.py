@@ -7,6 +7,7 @@ from filterd.learning.refit import refit_overlays
 from filterd.store.connection import open_store
 from tests.support import corpora
 from tests.support.mail import ham, newsletter, spam
+from tests.support.maildirs import stamped
 from tests.support.site import Site
 
 
@@ -23,6 +24,15 @@ def test_a_correction_is_personal_at_once_and_after_a_refit(site):
     site.learn([newsletter(n) for n in range(6)], False, "alice")
     site.refit()
     assert not site.verdict(newsletter(9), "alice").is_spam
+
+
+def test_a_correction_for_the_whole_site_outlasts_the_refit(site):
+    site.learn(map(newsletter, range(10, 20)), False)
+    site.train()
+    site.learn([stamped(newsletter(0), False)], True)
+    site.refit()
+    assert all(site.verdict(newsletter(number), "bob").is_spam for number in range(1, 6))
+    assert not any(site.verdict(ham(number), "bob").is_spam for number in range(50))
 
 
 def test_a_second_user_makes_it_the_sites(site):
