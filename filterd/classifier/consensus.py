@@ -109,6 +109,7 @@ def _dissenters(votes: Sequence[Vote], opinions: Opinions) -> set[str]:
 
 def _without_personal_taste(votes: Sequence[Vote], opinions: Opinions) -> list[Vote]:
     """Less each spam label on apparent ham whose sender no second owner calls spam."""
+    ham_senders = {vote.sender for vote in votes if vote.sender and not vote.spam}
     accusers = defaultdict(set)
     for vote in votes:
         if vote.spam and vote.sender:
@@ -116,6 +117,9 @@ def _without_personal_taste(votes: Sequence[Vote], opinions: Opinions) -> list[V
     messages_from = Counter(vote.sender for vote in votes if vote.sender)
 
     def is_personal(vote: Vote) -> bool:
+        if vote.owner == SITE:
+            # Against the sender's ham, a fit would only memorize it. The site's overlay does more.
+            return vote.spam and vote.origin is Origin.CORRECTION and vote.sender in ham_senders
         opinion = opinions.get((vote.owner, vote.key))
         if not vote.spam or not opinion or opinion.spam or len(accusers[vote.sender]) > 1:
             return False

@@ -18,8 +18,8 @@ from filterd.classifier.votes import Origin, Vote
 CLEARANCE = 0.2  # How far onto its side a labelled message is put.
 # A sender's next message shares only part of its tokens, so a person's label is pushed further.
 OVERSHOOT = 2.2
-# Where a correction is put at least. A site model that has learned it flatters that one message.
-CORRECTION_CLEARANCE = 1.0
+# How far a correction moves at least: a site model that has learned it flatters that one message.
+CORRECTION_STEP = 0.8
 NEW_WORD_SHARE = 0.7
 PASSES = 8
 
@@ -94,7 +94,7 @@ def _shortfall(vote: Vote, margin: float, is_guard: bool) -> float:
         return shortfall
     shortfall = max(shortfall, shortfall * OVERSHOOT)
     if vote.origin is Origin.CORRECTION:
-        return max(shortfall, CORRECTION_CLEARANCE - lead)
+        return max(shortfall, CORRECTION_STEP)
     return shortfall
 
 
