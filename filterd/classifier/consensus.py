@@ -108,25 +108,27 @@ def _dissenters(votes: Sequence[Vote], opinions: Opinions) -> set[str]:
 
 
 def _without_personal_taste(votes: Sequence[Vote], opinions: Opinions) -> list[Vote]:
-    """Less each spam label on apparent ham whose sender no second owner calls spam."""
-    ham_senders = {vote.sender for vote in votes if vote.sender and not vote.spam}
+    """Less the spam labels on apparent ham that too few others bear out."""
     accusers = defaultdict(set)
     for vote in votes:
         if vote.spam and vote.sender:
             accusers[vote.sender].add(vote.owner)
-    messages_from = Counter(vote.sender for vote in votes if vote.sender)
+    spam_from = Counter(vote.sender for vote in votes if vote.sender and vote.spam)
+    ham_from = Counter(vote.sender for vote in votes if vote.sender and not vote.spam)
 
     def is_personal(vote: Vote) -> bool:
+        # Against so much ham, a fit would only memorize the message. An overlay does more with it.
+        is_outvoted = ham_from[vote.sender] >= spam_from[vote.sender] > 0
         if vote.owner == SITE:
-            # Against the sender's ham, a fit would only memorize it. The site's overlay does more.
-            return vote.spam and vote.origin is Origin.CORRECTION and vote.sender in ham_senders
+            return is_outvoted and vote.origin is Origin.CORRECTION
         opinion = opinions.get((vote.owner, vote.key))
-        if not vote.spam or not opinion or opinion.spam or len(accusers[vote.sender]) > 1:
+        if not opinion or opinion.spam:
             return False
         # Spam seldom keeps an address; a newsletter does.
-        return opinion.points < HAM_POINTS or messages_from[vote.sender] > 1
+        is_like_ham = opinion.points < HAM_POINTS or spam_from[vote.sender] > 1
+        return is_outvoted or (is_like_ham and len(accusers[vote.sender]) <= 1)
 
-    return [vote for vote in votes if not is_personal(vote)]
+    return [vote for vote in votes if not (vote.spam and is_personal(vote))]
 
 
 def _merged(votes: Sequence[Vote]) -> list[Example]:
