@@ -22,6 +22,7 @@ OVERSHOOT = 2.2
 CORRECTION_STEP = 0.8
 NEW_WORD_SHARE = 0.7
 PASSES = 8
+SLIGHTEST_WEIGHT = 1e-3
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -137,5 +138,5 @@ def _step(
                 settled = False
         if settled:
             break
-    used = weights != 0
+    used = np.abs(weights) > SLIGHTEST_WEIGHT
     return Overlay(hashes[used], weights[used].astype(np.float32))

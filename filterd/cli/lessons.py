@@ -16,10 +16,11 @@ from filterd.cli.following import follow
 from filterd.cli.progress import Progress, progress_bar
 from filterd.config import Settings
 from filterd.errors import UnreadableError
+from filterd.learning.bulk import Labelled, lessons_from
 from filterd.learning.maildirs import find_mailboxes, scan_mailbox
 from filterd.learning.refit import live_site, refit
 from filterd.learning.scan import ScanReport
-from filterd.learning.teaching import lesson_from, owner_named, record
+from filterd.learning.teaching import owner_named, record
 from filterd.mail.mailboxes import read_paths
 from filterd.policy.rules import Rules
 from filterd.store.connection import Store, open_store
@@ -87,7 +88,7 @@ class _Learner:
         may_learn = Rules(self._settings).may_learn_from(self._owner)
         for verb, targets in itertools.groupby(self._request.targets, _verb):
             self.examined[verb] += 0
-            lessons = (each for t in targets for each in self._lessons(t, progress))
+            lessons = self._lessons(list(targets), progress)
             if verb == "Learned" and not may_learn:
                 warn(
                     f"nothing learned from {sum(1 for _ in lessons)} message(s): a rule forbids it"
@@ -99,12 +100,15 @@ class _Learner:
             else:
                 self._changed[verb] += record(self._store, self._run, lessons)
 
-    def _lessons(self, target: Target, progress: Progress) -> Iterator[Lesson]:
-        spam, path = _LABELS[target.flag], target.path
-        if spam is None and re.fullmatch(r"[0-9a-fA-F]{32}", path) and not os.path.lexists(path):
+    def _lessons(self, targets: Sequence[Target], progress: Progress) -> Iterator[Lesson]:
+        for target in filter(_is_key, targets):
             self.examined[_verb(target)] += 1
-            yield Lesson(self._owner, Sample(bytes.fromhex(path)), None)
-            return
+            yield Lesson(self._owner, Sample(bytes.fromhex(target.path)), None)
+        paths = itertools.filterfalse(_is_key, targets)
+        yield from lessons_from(each for target in paths for each in self._read(target, progress))
+
+    def _read(self, target: Target, progress: Progress) -> Iterator[Labelled]:
+        spam, path = _LABELS[target.flag], target.path
         is_empty = True
         for mail in read_paths([path], target.mbox, self._settings.max_message_size):
             progress.advance()
@@ -115,7 +119,7 @@ class _Learner:
                 (self.problems.report if is_fault else warn)(mail.problem)
             elif not 0 < self._request.skip_over < len(mail.raw):
                 self.examined[_verb(target)] += 1
-                yield lesson_from(mail.raw, self._owner, spam)
+                yield Labelled(mail.raw, self._owner, spam)
         if is_empty:
             warn(f"{path} holds no messages")
 
@@ -154,6 +158,11 @@ _WOULD = {"Learned": "Would learn", "Forgot": "Would forget"}
 
 def _verb(target: Target) -> str:
     return "Forgot" if target.flag == "forget" else "Learned"
+
+
+def _is_key(target: Target) -> bool:
+    looks_so = target.flag == "forget" and re.fullmatch(r"[0-9a-fA-F]{32}", target.path)
+    return bool(looks_so) and not os.path.lexists(target.path)
 
 
 def _count_files(request: Request) -> int | None:

@@ -1,13 +1,12 @@
 """Refits in a process of their own, one at a time, so that their memory is given back after."""
 
-import ctypes
 import multiprocessing
 import os
-import signal
 import time
 
 from filterd.config import Settings
 from filterd.errors import FilterdError
+from filterd.learning.children import end_with_parent
 from filterd.learning.refit import live_site, refit
 from filterd.log import Logger, make_logger
 from filterd.store.connection import open_store
@@ -16,7 +15,6 @@ QUIET_SECONDS = 1.0  # Labels come in bursts.
 LONGEST_WAIT_SECONDS = 60.0
 REST = 2  # After a refit, rest this many times its CPU time.
 RETRY_SECONDS = 10.0
-_PR_SET_PDEATHSIG = 1
 
 
 class Refitter:
@@ -57,10 +55,7 @@ class Refitter:
 
 def _refit(settings: Settings) -> None:
     log, started = make_logger(), time.monotonic()
-    for stopping in signal.SIGINT, signal.SIGTERM:
-        signal.signal(stopping, signal.SIG_DFL)
-    if prctl := getattr(ctypes.CDLL(None), "prctl", None):
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with_parent()
     os.nice(2)  # Mail comes first, but a busy machine must still learn.
     try:
         with open_store(settings) as store:

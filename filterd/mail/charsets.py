@@ -14,6 +14,7 @@ _MAIL_CODECS = {
     "iso-2022-jp-2": "iso2022_jp_ext",
     "hz-gb-2312": "hz",
     "ks-c-5601-1987": "cp949",
+    "eucgb2312-cn": "gbk",  # As Python's own email package labels GB 2312 headers.
     "cp850": "cp850",
     "cp874": "cp874",
     "cp932": "cp932",
