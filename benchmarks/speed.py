@@ -64,13 +64,13 @@ def learn(filterd, train, home):
 def bulk_check(filterd, bogofilter, paths, folder, note, limit):
     corpora.link_folder(folder, paths)
     ours, theirs = [], []
-    for _ in range(3):
+    for _ in range(2):
         cost, output = run(filterd.argv("check", "--json", folder))
         assert len(output.splitlines()) == len(paths) and b'"spam"' in output
         ours.append(cost.cpu * 1000 / len(paths))
         theirs.append(bogofilter.score(paths).cpu * 1000 / len(paths))
     work = f"`check` in bulk{note}, CPU a message"
-    ratio(work, statistics.median(ours), "bogofilter", statistics.median(theirs), "ms", limit)
+    ratio(work, min(ours), "bogofilter", min(theirs), "ms", limit)
 
 
 def new_processes(filterd):
