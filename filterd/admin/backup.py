@@ -22,6 +22,8 @@ def back_up(settings: Settings, path: Path) -> reports.Counts:
     state = State(settings.state)
     if not settings.database and not state.has_ledger():
         raise InputError(f"there is no ledger in {state.path} to back up; check --state")
+    if str(path) == "-":
+        raise InputError("a backup cannot go to standard output; name a file for it")
     if path.resolve() == state.ledger.resolve() or (path.exists() and not path.is_file()):
         raise InputError(f"a backup cannot replace {path}; name a file for it")
     with open_store(settings) as store:
@@ -47,6 +49,8 @@ def restore(settings: Settings, path: Path, force: bool) -> tuple[reports.Counts
             with store.database.lock("refit"), store.database.writing():
                 copy_tables(backup, store.database, tables_of(backup))
                 new_identity(store.database)
+            if not store.models.has_site_model():
+                store.models.remove_files()
             store.models.copy_to_files(everything=True)
             return reports.message_counts(store.database), kept
 

@@ -43,7 +43,8 @@ class Status:
 def gather(settings: Settings) -> Status:
     state = State(settings.state)
     status = Status(state.daemon_info())
-    tallies = Counter({(day, verdict): count for day, verdict, count in read_tallies(state)})
+    with state.explaining():
+        tallies = Counter({(day, verdict): count for day, verdict, count in read_tallies(state)})
     corrections: dict[int, Counts] = {}
     try:
         with open_store(settings) as store:

@@ -51,7 +51,7 @@ def command(
                 verdict = pipeline.judge(mail.raw, [user]).verdicts[0]
             untrained |= verdict.reason == "untrained"
             if as_json:
-                row = _row(mail, verdict) | (explainer.fields(mail) if explain else {})
+                row = _row(mail, verdict) | (explainer.fields(mail, verdict) if explain else {})
                 sys.stdout.write(json.dumps(row) + "\n")
             else:
                 sys.stdout.write(_line(mail, verdict))

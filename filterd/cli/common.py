@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -80,8 +81,13 @@ def iso_time(seconds: float) -> str:
 def run(command: Callable[[], object]) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Mail holds what no locale can print.
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())  # None if it was closed.
     try:
         command()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)  # An ordinary exit would try to flush, and complain.
     except FilterdError as error:
         warn(error)
         sys.exit(error.exit_code)

@@ -35,5 +35,5 @@ def command(
         # Fetched mail cannot be refused or sent on, so only `tag` keeps spam in the Inbox.
         junk = verdict.is_flagged and not settings.on_trial and settings.spam_action != "tag"
         deliver(mailbox, settings.spam_folder if junk else None, pieces)
-    except (FilterdError, OSError, MemoryError) as error:
+    except (FilterdError, OSError, MemoryError, KeyboardInterrupt) as error:
         raise TemporaryError(f"not delivered, so keep the message: {error}") from error

@@ -14,6 +14,7 @@ from filterd.learning.provenance import Provenance, provenance
 from filterd.mail.key import message_key
 from filterd.mail.mailboxes import Mail
 from filterd.pipeline import Explanation, Pipeline
+from filterd.policy import Verdict
 from filterd.store.connection import Store, open_store
 from filterd.store.state import State
 
@@ -40,8 +41,14 @@ class Explainer:
     def _explanation(self, mail: Mail) -> Explanation | None:
         return self._pipeline.explain(mail.raw, self._user) if mail.raw else None
 
-    def fields(self, mail: Mail) -> dict[str, object]:
+    def fields(self, mail: Mail, verdict: Verdict) -> dict[str, object]:
         explanation = self._explanation(mail) or Explanation([], 0.0, 0.0, 0.0)
+        if verdict.reason == "gtube":
+            lift = verdict.margin - explanation.site_share - explanation.user_share
+            explanation = explanation._replace(
+                tokens=[("GTUBE", lift), *explanation.tokens],
+                site_share=explanation.site_share + lift,
+            )
         return {
             "tokens": [{"token": token, "weight": weight} for token, weight in explanation.tokens],
             "bias": explanation.bias,
@@ -68,7 +75,7 @@ class Explainer:
                 f"  learned as {'spam' if label.spam else 'ham'} from "
                 f"{safe(label.user) or 'the site'} on {local_time(label.learned)} "
                 f"({label.origin.name.lower()}, run {label.run}); "
-                + ("the live model includes it" if live else _NOT_LIVE),
+                + (_NOT_LIVE if not live else _LIVE_FOR_USER if label.user else _LIVE),
                 soft_wrap=True,
             )
         if not labels and mail.raw:
@@ -76,6 +83,8 @@ class Explainer:
         say()
 
 
+_LIVE = "the live model includes it"
+_LIVE_FOR_USER = f"{_LIVE} for that user, and for others only if their labels bear it out"
 _NOT_LIVE = "the live model does not include it yet: run `filterd learn --sync`"
 
 

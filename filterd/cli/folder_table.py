@@ -21,6 +21,7 @@ _IF_ANY = {
     "unread": "learned as ham once it has been read",
     "waiting": f"put there by filterd under {GRACE // DAY} days ago, or has a Junk keyword",
     "unsure": "put there by filterd on a close call, or junked though its sender sends ham",
+    "flagged": "called spam by filterd, with no sign that it was ever filed in Junk",
     "encrypted": "cannot be read",
     "skipped": "unreadable, not mail, or a GTUBE test",
 }

@@ -126,9 +126,10 @@ class _Learner:
     def learn_maildirs(self, progress: Progress) -> None:
         request, settings = self._request, self._settings
         run = None if request.dry_run else self._run
-        for mailbox in find_mailboxes(
-            request.maildirs, request.user, settings, self.problems.report
-        ):
+        mailboxes = find_mailboxes(request.maildirs, request.user, settings, self.problems.report)
+        if request.maildirs and not mailboxes and not self.problems.exit_code:
+            warn("nothing learned from those Maildirs: a rule forbids it")
+        for mailbox in mailboxes:
             report = scan_mailbox(self._store, settings, mailbox, run, progress.advance)
             self._reports.append(report)
             for problem in report.problems:

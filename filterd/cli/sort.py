@@ -31,9 +31,9 @@ def command(settings: Settings, maildir: str, user: str, following: bool, dry_ru
 
     For mbsync and offlineimap. Only unread mail moves, once, and not a byte of it changes.
     """
-    if following and dry_run:
-        raise click.UsageError("--dry-run stops after one look, so it cannot --follow")
     dry_run = dry_run or settings.on_trial
+    if following and dry_run:
+        raise click.UsageError("--dry-run, or a trial under header_prefix, cannot --follow")
     problems = Problems()
 
     def sort(store: Store, mailbox: Mailbox) -> int:
@@ -55,6 +55,6 @@ def command(settings: Settings, maildir: str, user: str, following: bool, dry_ru
             if not (site := live_site(store)) or not site.model:
                 warn("nothing moves until it has learned 20 read ham and 20 spam from Junk")
     click.echo(f"{'Would move' if dry_run else 'Moved'} {moved} message(s) to Junk")
-    if following and not dry_run:
+    if following:
         follow(settings, [maildir], user, sort)
     sys.exit(problems.exit_code)

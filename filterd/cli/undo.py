@@ -32,8 +32,10 @@ def command(
         if for_good and owner:
             done = f"Erased the labels of {safe(owner)} on {purge(store, owner)} message(s)"
         else:
-            count = store.ledger.set_undone(not redo, run, owner)
+            count, changed = store.ledger.set_undone(not redo, run, owner)
             done = f"{'Put back' if redo else 'Took back'} the labels on {count} message(s)"
+            if changed < count:
+                done += f"; other runs gave {count - changed} of them the label that they have"
         # Even beside a daemon: whoever takes back a bad run wants it gone now.
         refit(store, settings)
         if for_good:

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from filterd.delivery.directories import give, open_directory, sync
 from filterd.delivery.lines import Chunks, as_file
-from filterd.mail.maildir import folder_path
+from filterd.mail.maildir import folder_path, inbox_path
 
 _HOST = re.sub(r"[^A-Za-z0-9.-]", "_", os.uname().nodename)
 
@@ -32,8 +32,9 @@ def deliver(maildir: Path, folder: str | None, chunks: Chunks, *, create: bool =
 
         root = enter(maildir, None, create)
         owner = os.fstat(root)
-        tmp, _, new = enter_folder(root)
-        place = folder_path(maildir, folder) if folder else maildir
+        if (inbox := inbox_path(maildir)) == maildir:
+            tmp, _, new = enter_folder(root)
+        place = folder_path(maildir, folder) if folder else inbox
         if place != maildir:
             tmp, _, new = enter_folder(enter(place.relative_to(maildir), root))
         name, size = _write(chunks, tmp, new, owner)

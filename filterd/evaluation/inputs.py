@@ -81,7 +81,9 @@ class Reader:
         """The mail in Junk and in ham folders."""
         for path in paths:
             mailboxes = MaildirTemplate(path).mailboxes(_fail)
-            folders = [(root, one) for _, root in mailboxes for one in list_folders(root, _fail)]
+            folders = [
+                (root, one) for user, root in mailboxes for one in list_folders(root, _fail, user)
+            ]
             if not folders:
                 raise InputError(f"{path} holds no Maildir; give other mail with --spam and --ham")
             for root, folder in folders:

@@ -12,17 +12,20 @@ AT_ONCE = 0
 # Most errors are never corrected, and nearly all lie between these scores. Learning them as they
 # lie would make each error breed more.
 SURE_HAM_BELOW, SURE_SPAM_FROM = 1.5, 7.0
+# Each time flagged mail is seen to reach Junk, this many rescues may be believed on a stamp alone.
+# More than that is likelier a Sieve rule that has stopped working.
+RESCUE_CREDIT = 3
 
 
 class Finding(NamedTuple):
     place: Place
     is_correction: bool = False
+    # Flagged spam in a ham folder: rescued, or never filed in Junk. It takes the mailbox to tell.
+    may_be_rescued: bool = False
 
 
-def weigh(
-    junk: bool, before: Place | None, marks: Marks, arrived: int, now: int, files_junk: bool
-) -> Finding:
-    """`junk` is the side it lies on now; `files_junk`, whether flagged mail goes to Junk here."""
+def weigh(junk: bool, before: Place | None, marks: Marks, arrived: int, now: int) -> Finding:
+    """`junk` is the side it lies on now, and `before` where it was last seen."""
     if before and before.junk == junk:
         return Finding(before)
     if before and junk and before.sorted is Sorted.MOVING:
@@ -36,9 +39,7 @@ def weigh(
     if junk:
         # The other filter may have put it there.
         return Finding(Place(junk, AT_ONCE)) if marks.other else _correction(junk)
-    # Without a rule that files Junk, flagged spam lies in the Inbox unmoved.
-    was_filed = marks.flagged and files_junk and not marks.other
-    return _correction(junk) if was_filed else Finding(Place(junk, None, Sorted.LEFT))
+    return Finding(Place(junk, None, Sorted.LEFT), may_be_rescued=marks.flagged and not marks.other)
 
 
 def was_unsure(marks: Marks) -> bool:

@@ -16,7 +16,7 @@ from filterd.classifier.tokens import TOKENIZER_VERSION
 from filterd.classifier.votes import Origin, sender_of
 from filterd.config import Settings
 from filterd.errors import FilterdError, InputError
-from filterd.learning.evidence import AT_ONCE, was_unsure, weigh
+from filterd.learning.evidence import AT_ONCE, RESCUE_CREDIT, was_unsure, weigh
 from filterd.learning.teaching import BATCH, sample_of
 from filterd.mail.files import EncryptedError, read_message
 from filterd.mail.folders import Role, role_of
@@ -45,7 +45,7 @@ class Mailbox(NamedTuple):
 class FolderReport:
     name: str
     role: Role
-    # Of: messages, labelled, corrected, unread, waiting, unsure, encrypted, skipped.
+    # Of: messages, labelled, corrected, unread, waiting, unsure, flagged, encrypted, skipped.
     counts: Counter[str] = field(default_factory=Counter)
 
 
@@ -72,8 +72,8 @@ def folder_role(folder: Folder, settings: Settings) -> Role:
     return role_of(folder.name, junk, settings.ignored_folders)
 
 
-def file_number(folder: Folder, file: MaildirFile) -> int:
-    return fingerprint(folder.name, file.unique)
+def file_number(folder: Folder, file: MaildirFile, junk: bool) -> int:
+    return fingerprint(folder.name, file.unique, "junk" if junk else "ham")
 
 
 class Scan:
@@ -88,12 +88,16 @@ class Scan:
         self._present: set[int] = set()
         self._arrivals: set[int] = set()
         self._junked_by_us: list[tuple[MaildirFile, int, Place, FolderReport]] = []
+        self._filed_in_junk = 0
+        self._maybe_rescued: list[tuple[MaildirFile, FolderReport]] = []
         self._ham_senders: set[int] = set()
 
     def read(self, mailbox: Mailbox, on_file: Callable[[], object]) -> ScanReport:
         self._report = report = ScanReport(mailbox)
         self._seen.tokenizer = self._seen.tokenizer or TOKENIZER_VERSION
-        folders = list_folders(mailbox.root, lambda e: report.problems.append(unreadable(e)))
+        folders = list_folders(
+            mailbox.root, lambda e: report.problems.append(unreadable(e)), mailbox.owner
+        )
         if not folders and not report.problems and any(mailbox.root.iterdir()):
             report.problems.append(
                 InputError(
@@ -120,14 +124,17 @@ class Scan:
         tally.counts["messages"] = len(files)
         if not tally.role.teaches:
             return
-        keywords = junk_keywords(folder.path)
+        keywords, junk = junk_keywords(folder.path), tally.role is Role.JUNK
         for file in files:
             on_file()
-            number = file_number(folder, file)
+            number = file_number(folder, file, junk)
             self._present.add(number)
             message = self._seen.files.get(number)
             try:
                 if message is None:
+                    if reassigned := self._seen.files.get(file_number(folder, file, not junk)):
+                        # The settings changed what this folder holds. Nobody moved anything.
+                        self._seen.note_place(reassigned, Place(junk, AT_ONCE))
                     self._read_new(file, number, tally, keywords)
                 elif message < 0:
                     tally.counts["encrypted" if message == ENCRYPTED else "skipped"] += 1
@@ -167,11 +174,15 @@ class Scan:
             before = None
         if before is None:
             self._arrivals.add(message)
-            self._seen.files_junk |= junk and marks.flagged
-        finding = weigh(junk, before, marks, opened.arrived, self._now, self._seen.files_junk)
+            if junk and marks.flagged:
+                self._filed_in_junk += 1
+                self._seen.rescue_credit = max(RESCUE_CREDIT, self._filed_in_junk)
+        finding = weigh(junk, before, marks, opened.arrived, self._now)
         self._seen.note_place(message, finding.place)
         if finding.is_correction:
             self._label(opened, junk, Origin.CORRECTION, tally)
+        elif finding.may_be_rescued:
+            self._maybe_rescued.append((file, tally))
         elif self._is_ripe(file, finding.place, tally, keywords):
             self._label_passively(file, opened, message, finding.place, tally)
 
@@ -218,6 +229,17 @@ class Scan:
             self._label(opened, place.junk, Origin.PASSIVE, tally)
         self._seen.note_place(message, place._replace(due=None))
 
+    def _label_rescues(self) -> None:
+        settings, left = self._settings, self._seen.rescue_credit - len(self._maybe_rescued)
+        self._seen.rescue_credit = max(left, 0)
+        is_left_by_us = settings.maildir and settings.action_on_spam != "folder"
+        for file, tally in self._maybe_rescued:
+            if left < 0 or is_left_by_us:
+                tally.counts["flagged"] += 1
+            else:
+                with contextlib.suppress(OSError, InputError):
+                    self._label(self._open(file), False, Origin.CORRECTION, tally)
+
     def _label_own_verdicts(self) -> None:
         """Once the ham is known: filterd must not talk itself into junking a correspondent."""
         self._ham_senders |= self._store.ledger.ham_senders(self._report.mailbox.owner)
@@ -247,6 +269,7 @@ class Scan:
         tally.counts["corrected"] += origin is Origin.CORRECTION
 
     def _finish(self) -> None:
+        self._label_rescues()
         if self._junked_by_us:
             self._label_own_verdicts()
         is_whole = not self._report.problems

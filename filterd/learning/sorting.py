@@ -1,7 +1,6 @@
 """Filtering a Maildir that mbsync or offlineimap fills, by moving new spam to Junk unchanged."""
 
 import contextlib
-import errno
 import os
 import re
 import time
@@ -37,9 +36,14 @@ def sort_mailbox(
     store: Store, settings: Settings, pipeline: Pipeline, mailbox: Mailbox, dry_run: bool
 ) -> list[Move]:
     """Judge, once each, the Inbox's untouched messages. Scan the mailbox first."""
-    folders = list_folders(mailbox.root, lambda _: None)
+    folders = list_folders(mailbox.root, lambda _: None, mailbox.owner)
     inboxes = [folder for folder in folders if folder_role(folder, settings) is Role.INBOX]
-    spam: list[tuple[MaildirFile, Move]] = []
+    if folders and not inboxes:
+        raise InputError(
+            f"{mailbox.root} has no Inbox, only folders such as {folders[0].name}; "
+            "name the folder that holds one account's INBOX and Junk"
+        )
+    spam: list[tuple[MaildirFile, Move, int, Place]] = []
     with sightings_of(store, mailbox) as seen:
         for file, message, place in _unjudged(inboxes, seen):
             with contextlib.suppress(FileNotFoundError, InputError):
@@ -55,13 +59,22 @@ def sort_mailbox(
                 if moves:
                     parsed = parse(raw)
                     move = Move(file.path, verdict.score, parsed.sender, parsed.header("subject"))
-                    spam.append((file, move))
+                    spam.append((file, move, message, place))
         if dry_run or not seen.unsaved:
-            return [move for _, move in spam]
+            return [move for _, move, _, _ in spam]
         junk = _junk_folder(mailbox.root, folders, settings) if spam else mailbox.root
         with store.database.writing():
             seen.save(int(time.time()))
-        moved = [move for file, move in spam if _move(file, junk)]
+        moved = []
+        for number, (file, move, _, _) in enumerate(spam):
+            try:
+                moved += [move] * _move(file, junk)
+            except OSError:
+                for _, _, message, place in spam[number:]:
+                    seen.note_place(message, place)  # The next run judges them again.
+                with store.database.writing():
+                    seen.save(int(time.time()))
+                raise
     if moved:
         scan_mailbox(store, settings, mailbox, Run(f"sort {mailbox.root}"))
     return moved
@@ -72,7 +85,7 @@ def _unjudged(inboxes: list[Folder], seen: Sightings) -> Iterator[tuple[MaildirF
         for file in list_files(inbox.path):
             if not _TOUCHED_FLAGS.isdisjoint(file.flags):
                 continue
-            message = seen.files.get(file_number(inbox, file), 0)
+            message = seen.files.get(file_number(inbox, file, junk=False), 0)
             place = seen.waiting.get(message)
             if place and not place.junk and place.sorted is Sorted.NOT_YET:
                 yield file, message, place
@@ -89,8 +102,6 @@ def _junk_folder(root: Path, folders: list[Folder], settings: Settings) -> Path:
             folder.mkdir(mode=0o700, parents=True)
             if os.geteuid() == 0:
                 os.chown(folder, owner.st_uid, owner.st_gid, follow_symlinks=False)
-    if not os.access(path / "new", os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     return path
 
 

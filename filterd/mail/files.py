@@ -11,7 +11,7 @@ _COMPRESSED = re.compile(rb"\x1f\x8b|BZh[1-9]1AY&SY|\xfd7zXZ\x00|\x28\xb5\x2f\xf
 _DOVECOT_LZ4 = b"Dovecot-LZ4\x0d\x2a\x9b\xc5"
 _LZ4_BLOCK_LIMIT = 1 << 20  # Dovecot's own.
 _ENCRYPTED = b"CRYPTED\x03\x07"
-_BINARY = re.compile(rb"[^\n:]*[\x00-\x08]")
+_BINARY = re.compile(rb"[^\n:]*[\x00-\x08]|%PDF-|\x89PNG")
 CHUNK = 1 << 16
 
 

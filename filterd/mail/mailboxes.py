@@ -15,7 +15,7 @@ from filterd.mail.mbox import split_mbox
 
 STANDARD_INPUT = "-"
 _BOOKKEEPING = re.compile(
-    r"[.,].*|dovecot[-.].*|courierimap.*|.*\.(msf|lock|plist)|(msgFilterRules|popstate)\.dat"
+    r"[.,].*|dovecot[-.](?!.*\.(eml|mbox)).*|courierimap.*|.*\.(msf|lock|plist)|(msgFilterRules|popstate)\.dat"
     r"|maildirsize|maildirfolder|subscriptions|Thumbs\.db|desktop\.ini",
     re.S,
 )
@@ -88,11 +88,10 @@ def _messages(path: str, file: IO[bytes], mbox: bool, limit: int) -> Iterator[Ma
 
 
 def _is_one_message(path: str) -> bool:
-    return (
-        path == STANDARD_INPUT
-        or path.lower().endswith(".eml")
-        or os.path.basename(os.path.dirname(os.path.abspath(path))) in ("cur", "new")
-    )
+    if path == STANDARD_INPUT or path.lower().endswith(".eml"):
+        return True
+    maildir, place = os.path.split(os.path.dirname(os.path.abspath(path)))
+    return place in ("cur", "new") and is_maildir(maildir)
 
 
 def _from_emlx(data: bytes) -> bytes:

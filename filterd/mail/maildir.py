@@ -1,5 +1,6 @@
 """Maildirs as they lie on disk: Maildir++, Dovecot's LAYOUT=fs, mbsync's and offlineimap's."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from filterd.mail.address import Address
 from filterd.mail.folders import Role, decode_name, encode_name, role_of
 
 _PLACEHOLDER = re.compile(r"\{(user|domain)\}")
+_INBOX_NAMES = ("INBOX", "Inbox")
 
 
 class Folder(NamedTuple):
@@ -29,12 +31,15 @@ class MaildirFile(NamedTuple):
 
 
 def is_maildir(path: str | Path) -> bool:
-    return os.path.isdir(f"{path}/cur") or os.path.isdir(f"{path}/new")
+    """Copying can drop empty folders, but anyone may call a folder "new"."""
+    cur, new, tmp = (os.path.isdir(f"{path}/{part}") for part in ("cur", "new", "tmp"))
+    return cur or (new and tmp)
 
 
-def list_folders(root: Path, on_error: Callable[[OSError], None]) -> list[Folder]:
+def list_folders(root: Path, on_error: Callable[[OSError], None], user: str = "") -> list[Folder]:
     """Every folder of a mailbox, by name. Links are aliases, or lead to someone else's mail."""
-    base = _top_of_mailbox(root)
+    is_named_for_user = str(Address.parse(root.name)) in (user, Address.parse(user).user)
+    base = root if is_named_for_user else _top_of_mailbox(root)
     folders = []
     for path, inside, _ in os.walk(root, onerror=on_error):
         if "cur" in inside or "new" in inside:
@@ -86,8 +91,28 @@ def _top_of_mailbox(path: Path) -> Path:
     """Given a Junk folder alone, its mail must not pass for an Inbox's."""
     while path != path.parent and all(os.path.isdir(path.parent / part) for part in ("cur", "new")):
         path = path.parent
-    is_special = role_of(decode_name(path.name)) not in (Role.INBOX, Role.OWN, Role.IGNORED)
-    return path.parent if is_special else path
+    return path.parent if _is_special(path) else path
+
+
+def _is_special(folder: Path) -> bool:
+    return role_of(decode_name(folder.name)) not in (Role.INBOX, Role.OWN, Role.IGNORED)
+
+
+def inbox_path(maildir: Path) -> Path:
+    """mbsync and offlineimap keep the Inbox beside the other folders, not above them."""
+    beside = (maildir / name for name in _INBOX_NAMES if is_maildir(maildir / name))
+    return maildir if is_maildir(maildir) else next(beside, maildir)
+
+
+def _whole_mailbox(path: Path) -> Path:
+    """Given such an Inbox, the folder that holds it and its Junk."""
+    with contextlib.suppress(OSError):
+        if path.name in _INBOX_NAMES and (
+            (path / ".uidvalidity").exists()
+            or any(_is_special(other) and is_maildir(other) for other in path.parent.iterdir())
+        ):
+            return path.parent
+    return path
 
 
 class MaildirTemplate:
@@ -100,6 +125,8 @@ class MaildirTemplate:
                 f"{text}: {unknown[0]} stands for nothing; use {{user}} or {{domain}}"
             )
         self.is_shared = not _PLACEHOLDER.search(text)
+        if self.is_shared:
+            self._path = _whole_mailbox(self._path)
 
     def __str__(self) -> str:
         return str(self._path)

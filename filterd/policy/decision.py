@@ -29,7 +29,8 @@ class Policy:
 
     def decide(self, message: Message, recipient: str, score: Score) -> Verdict:
         matches = list(self._rules.matching(recipient, message))
-        skip = _first(matches, "skip")
+        foremost = [match for match in matches if match.rule.action or match.rule.threshold][:1]
+        skip = _first(foremost, "skip")
         listed = _first(matches, "allow", "block")
         tag = _first(matches, "tag")
         threshold = next((match for match in matches if match.rule.threshold), None)

@@ -1,5 +1,6 @@
 """The site's exceptions: which of the config's rules hold for a sender and a recipient."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -43,7 +44,15 @@ class Rules:
 
 def _key(pattern: str) -> str:
     pattern = pattern.lower().removeprefix("@")
-    return str(Address.parse(pattern)) if "@" in pattern else pattern and f"@{pattern}"
+    return pattern and str(_address(pattern if "@" in pattern else f"@{pattern}"))
+
+
+def _address(text: str) -> Address:
+    """With an international domain in its xn-- form, however it was written."""
+    address = Address.parse(text)
+    with contextlib.suppress(UnicodeError):
+        return address._replace(domain=address.domain.encode("idna").decode())
+    return address
 
 
 def _recipient_keys(pattern: str) -> set[str]:
@@ -56,7 +65,7 @@ def _patterns_for(text: str) -> list[str]:
     """The address, its domain and each parent of that, then everyone."""
     if not text:
         return [""]
-    address = Address.parse(text)
+    address = _address(text)
     labels = address.domain.split(".")[-10:] if address.domain else []
     domains = ["@" + ".".join(labels[start:]) for start in range(len(labels))]
     return [str(address), *domains, ""]

@@ -11,6 +11,7 @@ from filterd.store.labels import Entry, Lesson, Sample, counting_entry
 from filterd.store.schema import advance, read_meta
 
 Message = tuple[str, bytes]  # Owner and key.
+REPEATS_KEPT = 8
 _ENTRY = ", ".join(Entry._fields)
 
 
@@ -52,6 +53,7 @@ class Ledger:
             entry = Entry(
                 id, label, int(origin), 0, None, sample.tokenizer, digest, sample.delivered
             )
+            self._thin_repeats(histories[owner, sample.key], entry)
             histories[owner, sample.key].append(entry)
             added.append((*entry, owner, sample.key, run.number, now, sample.sender))
         database.run_many(
@@ -61,6 +63,14 @@ class Ledger:
         )
         after = self._settle(histories, before)
         return sum(_label(before[message]) != _label(after[message]) for message in histories)
+
+    def _thin_repeats(self, history: list[Entry], new: Entry) -> None:
+        """A nightly job repeats its labels. The first and the latest few are enough for undo."""
+        latest = history[-REPEATS_KEPT:]
+        alike = [entry._replace(id=new.id, retired=None) == new for entry in latest]
+        if len(latest) == REPEATS_KEPT and all(alike) and latest[1].retired is not None:
+            history.remove(latest[1])
+            self._database.run("DELETE FROM labels WHERE id = ?", latest[1].id)
 
     def refresh(self, owner: str, samples: Sequence[Sample]) -> None:
         """Give labelled messages the tokens of a newer tokenizer. Call inside `writing`."""
@@ -72,8 +82,13 @@ class Ledger:
             )
         self.mark_changed([owner])
 
-    def set_undone(self, undone: bool, run: int | None = None, owner: str | None = None) -> int:
-        """Take back a run's labels, an owner's, or those that are both; or restore them."""
+    def set_undone(
+        self, undone: bool, run: int | None = None, owner: str | None = None
+    ) -> tuple[int, int]:
+        """Take back a run's labels, an owner's, or those that are both; or restore them.
+
+        Returns how many messages that touched, and how many of them changed class.
+        """
         wanted = {name: v for name, v in {"run": run, "owner": owner}.items() if v is not None}
         where = " AND ".join(f"{name} = ?" for name in wanted)
         with self._database.writing():
@@ -93,8 +108,8 @@ class Ledger:
                 f"UPDATE labels SET undone = ?, retired = ? WHERE undone = ? AND {where}",
                 *(int(undone), int(time.time()), int(not undone), *wanted.values()),
             )
-            self._settle(self._histories(messages), before)
-        return len(messages)
+            after = self._settle(self._histories(messages), before)
+        return len(messages), sum(_label(before[m]) != _label(after[m]) for m in messages)
 
     def label_of(self, owner: str, key: bytes) -> bool | None:
         rows = self._database.run(

@@ -89,6 +89,11 @@ class Models:
                 (self._state.models / os.path.basename(name)).unlink(missing_ok=True)
             self._state.write(mark, b"%d %d" % (ledger, newest))
 
+    def remove_files(self) -> None:
+        with self._state.lock("copy"), self._state.explaining():
+            for path in self._state.models.iterdir():
+                path.unlink()
+
     def _copy(self, name: str, data: bytes) -> None:
         path = self._state.models / os.path.basename(name)
         if not (path.exists() and path.stat().st_size == len(data) and path.read_bytes() == data):

@@ -52,7 +52,7 @@ CREATE INDEX models_by_revision ON models (revision);
 CREATE TABLE mailboxes (
     mailbox BIGINT PRIMARY KEY,
     scanned BIGINT NOT NULL,
-    files_junk INTEGER NOT NULL, -- whether flagged mail has been seen to arrive in Junk
+    rescue_credit INTEGER NOT NULL,
     tokenizer INTEGER NOT NULL
 );
 CREATE TABLE files (

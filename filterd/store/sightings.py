@@ -42,10 +42,10 @@ class Sightings:
 
     def __init__(self, database: Database, mailbox: int) -> None:
         self._database, self._mailbox = database, mailbox
-        rows = self._select("scanned, files_junk, tokenizer FROM mailboxes")
+        rows = self._select("scanned, rescue_credit, tokenizer FROM mailboxes")
         self._is_first_scan = not rows
         self._saved = rows[0] if rows else (0, 0, 0)
-        self.files_junk = bool(self._saved[1])
+        self.rescue_credit = int(self._saved[1])
         self.tokenizer = int(self._saved[2])
         self.files: dict[int, int] = dict(self._select("file, message FROM files"))
         self.waiting = self._places("AND due IS NOT NULL AND vanished IS NULL")
@@ -79,13 +79,13 @@ class Sightings:
         return len(self._new_files) + len(self._unsaved)
 
     def needs_saving(self, now: int) -> bool:
-        has_changed = self._saved[1:] != (self.files_junk, self.tokenizer)
+        has_changed = self._saved[1:] != (self.rescue_credit, self.tokenizer)
         return self.unsaved > 0 or has_changed or self._saved[0] < now - DAY
 
     def save(self, now: int) -> None:
         """Call inside `writing`."""
         database, mailbox = self._database, self._mailbox
-        self._saved = (now, int(self.files_junk), self.tokenizer)
+        self._saved = (now, self.rescue_credit, self.tokenizer)
         database.run("DELETE FROM mailboxes WHERE mailbox = ?", mailbox)
         database.run("INSERT INTO mailboxes VALUES (?, ?, ?, ?)", mailbox, *self._saved)
         database.run_many(

@@ -89,3 +89,13 @@ def test_one_message_loads_no_heavy_library(trained, arguments):
     loaded = {line.split()[-1].decode() for line in imports.splitlines()}
     assert "numpy" in loaded
     assert not loaded & {"sklearn", "scipy", "rich", "structlog", "asyncio", "psycopg"}
+
+
+@pytest.mark.parametrize("given", ["Mail", "Mail/INBOX"])
+def test_deliver_and_sort_keep_to_mbsyncs_layout(filterd, trained, tmp_path, given):
+    inbox, junk = (Maildir(tmp_path / "Mail" / name) for name in ("INBOX", "Spam"))
+    filterd("deliver", "--maildir", tmp_path / given, stdin=ham(0))
+    inbox.add(spam(0), flags=None)
+    filterd("sort", tmp_path / given)
+    assert (len(inbox.files()), len(junk.files())) == (1, 1)
+    assert "no Inbox" in filterd("sort", junk.root, exits=65).err

@@ -2,6 +2,7 @@ import gzip
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from filterd.learning import scan
 from tests.support.mail import GTUBE, compose, ham, newsletter, spam
@@ -188,3 +189,33 @@ def test_a_newer_tokenizer_refreshes_labels_without_changing_them(site, maildir,
     site.scan(maildir.root)
     assert site.store.database.run("SELECT tokenizer FROM labels") == [(newer,)]
     assert site.label(spam(0)) == "spam correction"
+
+
+def test_flagged_spam_that_keeps_reaching_the_inbox_is_not_being_rescued(site, maildir):
+    maildir.add(stamped(spam(0), True), "Junk")
+    for number in range(1, 7):
+        maildir.add(stamped(spam(number), True), flags=None)
+    assert site.scan(maildir.root).changed == 0
+    maildir.add(stamped(spam(7), True), flags=None)
+    assert site.scan(maildir.root).changed == 0
+
+
+def test_spam_that_filterd_itself_leaves_in_the_inbox_is_not_rescued(site, maildir):
+    site.settings = replace(site.settings, maildir=str(maildir.root), spam_action="tag")
+    maildir.add(stamped(spam(0), True), "Junk")
+    maildir.add(stamped(spam(1), True))
+    assert site.scan(maildir.root).changed == 0
+
+
+def test_naming_a_junk_folder_later_relabels_it(site, maildir):
+    maildir.add(spam(0), "Werbung")
+    site.scan(maildir.root)
+    site.settings = replace(site.settings, junk_folders=("Werbung",))
+    site.scan(maildir.root)
+    assert site.label(spam(0)) == "spam passive"
+
+
+def test_a_user_named_like_a_folder_has_an_inbox(site, tmp_path):
+    Maildir(tmp_path / "Kos").add(ham(0))
+    site.scan(tmp_path / "Kos", "kos@example.org")
+    assert site.label(ham(0), "kos@example.org") == "ham passive"

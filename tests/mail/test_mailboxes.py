@@ -13,7 +13,7 @@ from filterd.mail.key import message_key
 from filterd.mail.mailboxes import read_paths
 from filterd.mail.mbox import split_mbox
 from filterd.mail.message import parse
-from tests.support.mail import ham, spam
+from tests.support.mail import ham, spam, write_folder
 from tests.support.maildirs import Maildir
 
 FROM = b"From someone@example.org Tue Mar  3 10:00:00 2026\n"
@@ -135,3 +135,10 @@ def test_a_maildir_is_its_own_undeleted_messages(tmp_path):
     (tmp_path / "dovecot.index").write_bytes(b"\7\3")
     os.mkfifo(tmp_path / "cur" / "pipe")
     assert sorted(key for key, _ in read(tmp_path)) == sorted(map(message_key, [ham(0), ham(1)]))
+
+
+def test_a_folder_with_one_named_new_is_no_maildir(tmp_path):
+    write_folder(tmp_path, [ham(0)])
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new" / "dovecot-list.mbox").write_bytes(FROM + ham(1) + FROM + ham(2))
+    assert len(read(tmp_path)) == 3

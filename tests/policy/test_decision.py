@@ -100,3 +100,13 @@ def test_never_learn_from():
 def test_a_shared_copy_is_spam_only_if_it_is_for_all():
     assert not Judgement((decide(SPAM), decide(HAM))).shared.is_spam
     assert Judgement((decide(Score(9.0)), decide(SPAM))).shared.score == 7.0
+
+
+def test_one_recipient_can_be_filtered_in_a_skipped_domain():
+    skip = {"recipient": "example.test", "action": "skip"}
+    assert decide(SPAM, rules=[skip, {"recipient": "alice@example.test", "threshold": 6}]).is_spam
+
+
+def test_an_international_domain_matches_in_either_form():
+    rules = [{"recipient": "bücher.example", "action": "skip"}]
+    assert not decide(SPAM, "a@xn--bcher-kva.example", rules=rules).is_spam

@@ -102,3 +102,9 @@ def test_the_ledger_holds_no_text(site):
     assert rows[1]
     assert "offers.example" not in repr(rows)
     assert not any(word.decode() in repr(rows) for word in spam(0).split() if len(word) > 5)
+
+
+def test_a_nightly_job_does_not_grow_the_ledger(site):
+    runs = [site.learn([spam(0)], True) for _ in range(20)]
+    assert [run.run for run in reports.runs(site.store.database)] == [*runs[:-8:-1], runs[0]]
+    assert site.store.ledger.set_undone(True, runs[0]) == (1, 0)
