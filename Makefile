@@ -26,7 +26,7 @@ lint: $(VENV)/.dev ## Check style, types and the layers
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev ## Measure speed beside bogofilter and Rspamd; TREC=DIR picks that corpus
-	$(BIN)/python -m benchmarks.speed $(if $(TREC),--trec '$(TREC)')
+	$(BIN)/python -m benchmarks.speed $(if $(TREC),--trec '$(TREC)') $(if $(MESSAGES),--messages $(MESSAGES))
 
 soak: $(VENV)/.dev ## Count every message through Postfix while things are killed
 	$(BIN)/python -m benchmarks.soak
