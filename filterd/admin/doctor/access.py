@@ -74,10 +74,10 @@ def check_state(site: Site) -> Iterator[Finding]:
     who = account if account.can_be_assumed else Account.current()
     if closed:
         more = f" and {len(closed) - 1} more" if closed[1:] else ""
-        folder = shlex.quote(str(root))
+        quoted = shlex.quote(str(root))
         yield problem(
             f"{who} may not write {closed[0]}{more}",
-            f"chown -R {account}:{account.group} {folder}; chmod -R ug+rwX {folder}; "
+            f"chown -R {account}:{account.group} {quoted}; chmod -R ug+rwX {quoted}; "
             "and check that each folder above it can be entered"
             if account.can_be_assumed
             else f"add {who} to the group {account.group}",
