@@ -11,7 +11,7 @@ GRACE = 3 * DAY
 AT_ONCE = 0
 # Most errors are never corrected, and nearly all lie between these scores. Learning them as they
 # lie would make each error breed more.
-SURE_HAM_BELOW, SURE_SPAM_FROM = 1.8, 7.0
+SURE_HAM_BELOW, SURE_SPAM_FROM = 2.0, 7.0
 # Each time flagged mail is seen to reach Junk, this many rescues may be believed on a stamp alone.
 # More than that is likelier a Sieve rule that has stopped working.
 RESCUE_CREDIT = 3
