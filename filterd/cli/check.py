@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from filterd.classifier.votes import MINIMUM
 from filterd.cli.common import json_option, safe, user_option, warn, with_settings
 from filterd.config import Settings
 from filterd.errors import FilterdError, UnreadableError
@@ -59,7 +60,8 @@ def command(
                     explainer.show(mail)
     sys.stdout.flush()
     if untrained:
-        warn(f"{settings.state} has no model yet; `filterd learn` needs 20 ham and 20 spam")
+        needed = f"{MINIMUM} ham and {MINIMUM} spam"
+        warn(f"{settings.state} has no model yet; `filterd learn` needs {needed}")
     sys.exit(exit_code)
 
 

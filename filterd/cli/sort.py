@@ -6,6 +6,7 @@ import sys
 import click
 
 from filterd.admin.backup import rehearsal
+from filterd.classifier.votes import MINIMUM
 from filterd.cli.common import Problems, safe, user_option, warn, with_settings
 from filterd.cli.following import follow
 from filterd.config import Settings
@@ -53,7 +54,10 @@ def command(settings: Settings, maildir: str, user: str, following: bool, dry_ru
             refit(store, working)
             moved = sum(sort(store, mailbox) for mailbox in mailboxes)
             if not (site := live_site(store)) or not site.model:
-                warn("nothing moves until it has learned 20 read ham and 20 spam from Junk")
+                warn(
+                    f"nothing moves until it has learned {MINIMUM} read ham "
+                    f"and {MINIMUM} spam from Junk"
+                )
     click.echo(f"{'Would move' if dry_run else 'Moved'} {moved} message(s) to Junk")
     if following:
         follow(settings, [maildir], user, sort)

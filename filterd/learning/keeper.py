@@ -13,7 +13,7 @@ from filterd.config import Settings
 from filterd.errors import FilterdError, StoreError
 from filterd.learning.background import Refitter
 from filterd.learning.maildirs import find_mailboxes, scan_mailbox
-from filterd.learning.refit import is_behind, live_site, refit, refit_overlays
+from filterd.learning.refit import is_behind, published_site, refit, refit_overlays
 from filterd.learning.scan import Mailbox
 from filterd.learning.watcher import Watcher
 from filterd.log import Logger
@@ -104,7 +104,7 @@ class _Fitter:
         chores_are_due = time.monotonic() >= self._chores_due
         store.models.copy_to_files(everything=self._version is None)
         refit_overlays(store, store.models.changed_owners()[:200])
-        site = live_site(store) if store.models.has_site_model() else None
+        site = published_site(store)
         version = site.header.version if site else ""
         if version != self._version:
             self._version = version

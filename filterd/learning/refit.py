@@ -36,9 +36,14 @@ def live_site(store: Store) -> SiteModel | None:
         return None
 
 
+def published_site(store: Store) -> SiteModel | None:
+    """The live site model, unless it is left over from a lost ledger."""
+    return live_site(store) if store.models.has_site_model() else None
+
+
 def is_behind(store: Store) -> bool:
     """Whether a label has changed since the site model was fitted."""
-    site = live_site(store) if store.models.has_site_model() else None
+    site = published_site(store)
     return store.ledger.generation != (site.header.generation if site else 0)
 
 
@@ -82,8 +87,8 @@ def _fit_site(store: Store, settings: Settings) -> None:
 
 def refit_overlays(store: Store, owners: Sequence[str]) -> None:
     """Quick, and needs no scikit-learn: this is how a correction works within seconds."""
-    site = live_site(store)
-    if site is None or not store.models.has_site_model():
+    site = published_site(store)
+    if site is None:
         return
     for some in batches(list(dict.fromkeys(owners)), 100):
         fitted = [_fit_overlay(store, site.model, owner) for owner in some]

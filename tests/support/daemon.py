@@ -15,20 +15,16 @@ import smtplib
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from tests.support.cli import BIN
+from tests.support.mailstack import wait_for
 
 
 def wait_until(condition, seconds=60, explain=lambda: ""):
     """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s\n{explain()}"
-        time.sleep(0.02)
-    return value
+    return wait_for(condition, seconds, lambda: f"still false after {seconds} s\n{explain()}")
 
 
 def _stat(pid):
