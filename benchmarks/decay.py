@@ -16,7 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 from filterd.config import load_settings
-from filterd.mail.stamp import stamp, without_mbox_line
+from filterd.message.stamp import stamp, without_mbox_line
 from filterd.store.connection import open_store
 from tests.support.corpora import trec
 from tests.support.maildirs import DAY, Maildir

@@ -13,13 +13,13 @@ import re
 import sys
 from collections.abc import Callable
 
+from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.fitting import fit
 from filterd.classifier.model import Example
-from filterd.classifier.tokens import tokenize
 from filterd.config import Settings
-from filterd.mail.html import read_html
-from filterd.mail.key import message_key
-from filterd.mail.message import parse
+from filterd.message.html import read_html
+from filterd.message.key import message_key
+from filterd.message.parsing import parse
 from tests.support.corpora import sa_mixed
 
 ALLOWED_DROP = 5.0

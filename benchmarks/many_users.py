@@ -20,7 +20,7 @@ from pathlib import Path
 from filterd.classifier.votes import Origin
 from filterd.config import load_settings
 from filterd.learning.teaching import lesson_from, record
-from filterd.mail.stamp import without_mbox_line
+from filterd.message.stamp import without_mbox_line
 from filterd.store.connection import open_store
 from filterd.store.labels import Lesson
 from filterd.store.ledger import Run

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 
 from filterd.config import Settings
-from filterd.delivery.envelope import OK
-from filterd.delivery.outlet import Receipt
-from filterd.delivery.wire import Hangup, Wire
-from filterd.policy.verdict import Action, Judgement, Verdict
-from filterd.protocols.services import Services
+from filterd.delivery.transport import DeliveryResult
+from filterd.filter.verdict import Action, Judgement, Verdict
+from filterd.net.envelope import OK
+from filterd.net.stream import Hangup, Stream
+from filterd.server.services import Services
 
 _LOOP = asyncio.new_event_loop()
 
@@ -37,13 +37,13 @@ class _Outlet:
     async def begin(self, origin):
         return await self.add(origin.sender)
 
-    async def add(self, party):
-        spelled = " ".join((party.with_detail("Junk").path, *party.parameters))
+    async def add(self, address):
+        spelled = " ".join((address.with_detail("Junk").path, *address.parameters))
         assert not set(spelled) & set("\r\n\0"), "a command could be injected"
-        return Receipt(OK)
+        return DeliveryResult(OK)
 
-    async def send(self, parcel, recipients):
-        return [Receipt(OK)] * len(recipients)
+    async def send(self, copy, recipients):
+        return [DeliveryResult(OK)] * len(recipients)
 
     def close(self):
         pass
@@ -54,7 +54,7 @@ class _Services(Services):
 
     bugs = ()
 
-    def new_outlet(self):
+    def new_transport(self):
         return _Outlet()
 
     def explain(self, error):
@@ -77,18 +77,18 @@ _SETTINGS = Settings(spam_action="folder", max_message_size=100_000)
 _SERVICES = _Services(_SETTINGS, _judge, lambda *label: True, _Log(), lambda outcome: None)
 
 
-def converse(serve, stream):
-    """What the door says to a client that sends `stream` and hangs up. A bug is raised."""
+def converse(serve, sent):
+    """What the door says to a client that sends `sent` and hangs up. A bug is raised."""
 
     async def play():
-        wire, transport = Wire(60), _Transport()
+        stream, transport = Stream(60), _Transport()
         transport.pause_reading = transport.resume_reading = lambda: None
-        wire.connection_made(transport)
-        wire.data_received(stream)
-        wire.eof_received()
+        stream.connection_made(transport)
+        stream.data_received(sent)
+        stream.eof_received()
         with contextlib.suppress(Hangup):
-            await serve(_SERVICES, wire, "127.0.0.1")
-        wire.flush()
+            await serve(_SERVICES, stream, "127.0.0.1")
+        stream.flush()
         return transport.written
 
     _SERVICES.bugs = ()

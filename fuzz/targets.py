@@ -8,20 +8,20 @@ import re
 import struct
 import zlib
 
-from filterd.classifier.tokens import Tokens, tokenize
-from filterd.delivery.lines import as_data
+from filterd.classifier.features.tokens import Tokens, tokenize
 from filterd.errors import InputError
-from filterd.mail.files import join_message, read_chunks
-from filterd.mail.key import message_key
-from filterd.mail.mbox import split_mbox
-from filterd.mail.message import parse
-from filterd.mail.stamp import stamp
-from filterd.protocols.milter import session as milter_door
-from filterd.protocols.milter.codec import pack
-from filterd.protocols.smtp import session as smtp_door
-from filterd.protocols.smtp.codec import DataReader
-from filterd.protocols.spamd import session as spamd_door
-from filterd.protocols.stamping import prepare
+from filterd.mailbox.files import join_message, read_chunks
+from filterd.mailbox.mbox import split_mbox
+from filterd.message.key import message_key
+from filterd.message.parsing import parse
+from filterd.message.stamp import stamp
+from filterd.net.lines import as_data
+from filterd.server.milter import session as milter_door
+from filterd.server.milter.codec import pack
+from filterd.server.smtp import session as smtp_door
+from filterd.server.smtp.codec import DataReader
+from filterd.server.spamd import session as spamd_door
+from filterd.server.stamping import prepare
 from fuzz.sessions import converse
 
 PREFIX = "X-Spam-"

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 
-from filterd.mail.key import message_key
+from filterd.message.key import message_key
 from tests.support import mail
 from tests.support.doors import ask_spamd
 from tests.support.mailstack import ALICE, BOB, crlf

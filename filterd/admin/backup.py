@@ -10,7 +10,7 @@ import msgspec
 
 from filterd.config import Settings
 from filterd.errors import InputError, StoreError
-from filterd.mail.mailboxes import unreadable
+from filterd.mailbox.paths import unreadable
 from filterd.store import reports
 from filterd.store.backup import copy_tables, open_backup, tables_of, write_backup
 from filterd.store.connection import new_identity, open_store

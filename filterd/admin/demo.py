@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filterd.errors import FilterdError
-from filterd.mail.mailboxes import read_paths
-from filterd.mail.maildir import list_files, list_folders
-from filterd.mail.message import Message, parse
+from filterd.mailbox.maildir import list_files, list_folders
+from filterd.mailbox.paths import read_paths
+from filterd.message.parsing import Message, parse
 
 EXAMPLE_MAIL = Path(__file__).with_name("example_mail")
 _RECIPIENT = "alice@example.org"
@@ -36,7 +36,7 @@ class Delivery:
     expected_folder: str
 
 
-class Site:
+class DemoSite:
     def __init__(self, home: Path, overrides: Sequence[str]) -> None:
         self._maildir, self._log = home / "Maildir", home / "log"
         self._options = ["--config", os.devnull, "--state", str(home / "state")]
@@ -125,6 +125,6 @@ class Site:
 
 
 @contextlib.contextmanager
-def temporary_site(overrides: Sequence[str]) -> Iterator[Site]:
+def temporary_site(overrides: Sequence[str]) -> Iterator[DemoSite]:
     with tempfile.TemporaryDirectory(prefix="filterd-demo-") as home:
-        yield Site(Path(home).absolute(), overrides)
+        yield DemoSite(Path(home).absolute(), overrides)

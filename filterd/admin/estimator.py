@@ -13,18 +13,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from filterd.classifier import fitting
+from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.model import Example, Model
 from filterd.classifier.overlay import EMPTY, Overlay
-from filterd.classifier.tokens import tokenize
 from filterd.classifier.votes import MINIMUM, SITE
 from filterd.config import Settings
 from filterd.errors import InputError
-from filterd.mail.files import without_preamble
-from filterd.mail.key import message_key
-from filterd.mail.message import parse
-from filterd.pipeline import score
-from filterd.policy import Verdict
-from filterd.policy.decision import Policy
+from filterd.filter.pipeline import score
+from filterd.filter.verdict import Policy, Verdict
+from filterd.mailbox.files import without_preamble
+from filterd.message.key import message_key
+from filterd.message.parsing import parse
 from filterd.store.model_files import ModelFiles
 from filterd.store.state import State
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from filterd.classifier.hashing import GROUP_SHIFT, Group
+from filterd.classifier.features.hashing import GROUP_SHIFT, Group
 from filterd.classifier.model import Example
 from filterd.classifier.table import Mask
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from filterd.classifier.hashing import GROUP_COUNT, GROUP_SHIFT
+from filterd.classifier.features.hashing import GROUP_COUNT, GROUP_SHIFT
+from filterd.classifier.features.tokens import TOKENIZER_VERSION, Tokens
 from filterd.classifier.table import Floats, Hashes
-from filterd.classifier.tokens import TOKENIZER_VERSION, Tokens
 from filterd.config.settings import MODEL_KINDS
 
 _MAGIC = b"filterd2"

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from filterd.classifier.hashing import BODY_GROUPS
+from filterd.classifier.features.hashing import BODY_GROUPS
+from filterd.classifier.features.tokens import Tokens
 from filterd.classifier.model import Model
-from filterd.classifier.tokens import Tokens
 from filterd.classifier.votes import Origin, Vote
 
 CLEARANCE = 0.2  # How far onto its side a labelled message is put.

@@ -13,7 +13,7 @@ from scipy.sparse import csr_matrix
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
-from filterd.classifier.hashing import GROUP_COUNT, GROUP_SHIFT, Group
+from filterd.classifier.features.hashing import GROUP_COUNT, GROUP_SHIFT, Group
 from filterd.classifier.model import Example, scaled_presence
 from filterd.classifier.table import Floats, Mask, columns
 from filterd.classifier.vocabulary import Vocabulary

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from filterd.classifier.hashing import BODY_GROUPS, GROUP_COUNT, GROUP_SHIFT, Group
+from filterd.classifier.features.hashing import BODY_GROUPS, GROUP_COUNT, GROUP_SHIFT, Group
+from filterd.classifier.features.tokens import GROUP_SINCE, word_hashes
 from filterd.classifier.model import Example
 from filterd.classifier.table import Hashes, Mask
-from filterd.classifier.tokens import GROUP_SINCE, word_hashes
 from filterd.config import Settings
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import xxhash
 
-from filterd.classifier.tokens import Tokens
-from filterd.mail.headers import mailboxes
-from filterd.mail.message import Message
+from filterd.classifier.features.tokens import Tokens
+from filterd.message.headers import mailboxes
+from filterd.message.parsing import Message
 
 SITE = ""  # The owner of labels that name no user.
 MINIMUM = 20  # Of each class, before a model may judge mail.

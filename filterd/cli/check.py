@@ -10,9 +10,9 @@ from filterd.classifier.votes import MINIMUM
 from filterd.cli.common import json_option, safe, user_option, warn, with_settings
 from filterd.config import Settings
 from filterd.errors import FilterdError, UnreadableError
-from filterd.mail.mailboxes import STANDARD_INPUT, Mail, read_paths
-from filterd.pipeline import Pipeline
-from filterd.policy import Verdict
+from filterd.filter.pipeline import Pipeline
+from filterd.filter.verdict import Verdict
+from filterd.mailbox.paths import STANDARD_INPUT, Mail, read_paths
 from filterd.store.model_files import ModelFiles
 from filterd.store.state import State
 

@@ -9,8 +9,8 @@ from filterd.cli.filter import judge_and_stamp
 from filterd.config import load_settings
 from filterd.delivery.maildir import deliver
 from filterd.errors import FilterdError, TemporaryError
-from filterd.mail.maildir import MaildirTemplate
-from filterd.mail.stamp import without_mbox_line
+from filterd.mailbox.maildir import MaildirTemplate
+from filterd.message.stamp import without_mbox_line
 
 
 @click.command("deliver")

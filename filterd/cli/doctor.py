@@ -53,7 +53,7 @@ def command(
     Exits 0 unless it finds a problem: then 78 if the config is wrong, else 69. Run it as root, so
     that it can try each file as the daemon's account.
     """
-    from filterd.admin.doctor import Request, examine
+    from filterd.admin.doctor import Scope, examine
     from filterd.admin.doctor.finding import Finding
     from filterd.admin.doctor.site import Account, survey
 
@@ -69,7 +69,7 @@ def command(
         findings = [("config", Finding.from_error(error))]
     else:
         site = survey(settings, str(find_config(config) or ""), account)
-        findings = list(examine(site, Request(postfix_config, dovecot_config, skip, send_to)))
+        findings = list(examine(site, Scope(postfix_config, dovecot_config, skip, send_to)))
 
     levels = Counter(finding.level for _, finding in findings)
     status = 2 if levels["problem"] else 1 if levels["warning"] else 0

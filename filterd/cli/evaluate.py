@@ -17,9 +17,9 @@ from filterd.config import MODEL_KINDS, ModelKind, Settings
 from filterd.errors import InputError
 
 if TYPE_CHECKING:
-    from filterd.evaluation.inputs import Reader
+    from filterd.evaluation.inputs import Inputs
     from filterd.evaluation.samples import Sample
-    from filterd.evaluation.splits import Plan
+    from filterd.evaluation.splits import Experiment
     from filterd.evaluation.summary import Summary
     from filterd.evaluation.trial import Comparison
 
@@ -106,18 +106,18 @@ def command(
     call = _Call(**options)
     _check(call)
 
-    from filterd.evaluation.inputs import Reader
+    from filterd.evaluation.inputs import Inputs
     from filterd.evaluation.tables import TableOptions
     from filterd.evaluation.trial import compare
 
     table_options = TableOptions(encoding, label_column, text_column)
     if settings.on_trial and call.is_only_maildirs:
-        reader = Reader(settings, table_options, mbox)
+        reader = Inputs(settings, table_options, mbox)
         if trial := compare(reader.filed(call.paths("maildir")), settings.header_prefix):
             _show_trial(call, trial, reader.notes)
             return
         warn(f"no mail has a verdict in {settings.header_prefix}Status yet, so cross-validating")
-    _measure(call, Reader(settings, table_options, mbox), settings)
+    _measure(call, Inputs(settings, table_options, mbox), settings)
 
 
 def _check(call: _Call) -> None:
@@ -144,7 +144,7 @@ def _show_trial(call: _Call, trial: "Comparison", notes: Sequence[str]) -> None:
         call.html.write_bytes(trial_page(summary, trial))
 
 
-def _measure(call: _Call, reader: "Reader", settings: Settings) -> None:
+def _measure(call: _Call, reader: "Inputs", settings: Settings) -> None:
     from msgspec.structs import replace
 
     from filterd.cli.evaluate_text import results_text
@@ -166,7 +166,7 @@ def _measure(call: _Call, reader: "Reader", settings: Settings) -> None:
         call.html.write_bytes(results_page(summary, results, curves))
 
 
-def _plan(call: _Call, reader: "Reader", settings: Settings) -> "Plan":
+def _plan(call: _Call, reader: "Inputs", settings: Settings) -> "Experiment":
     from filterd.evaluation import splits
 
     spam, ham, maildirs = map(call.paths, ("spam", "ham", "maildir"))

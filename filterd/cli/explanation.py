@@ -10,11 +10,11 @@ from filterd.cli.common import local_time, safe, warn
 from filterd.cli.history import label_fields
 from filterd.config import Settings
 from filterd.errors import FilterdError
+from filterd.filter.pipeline import Explanation, Pipeline
+from filterd.filter.verdict import Verdict
 from filterd.learning.provenance import Provenance, provenance
-from filterd.mail.key import message_key
-from filterd.mail.mailboxes import Mail
-from filterd.pipeline import Explanation, Pipeline
-from filterd.policy import Verdict
+from filterd.mailbox.paths import Mail
+from filterd.message.key import message_key
 from filterd.store.connection import Store, open_store
 from filterd.store.state import State
 

@@ -6,9 +6,9 @@ import click
 
 from filterd.cli.common import user_option, warn, with_settings
 from filterd.config import Settings
-from filterd.mail.stamp import stamp
-from filterd.pipeline import Pipeline
-from filterd.policy import Verdict
+from filterd.filter.pipeline import Pipeline
+from filterd.filter.verdict import Verdict
+from filterd.message.stamp import stamp
 from filterd.store import tally
 from filterd.store.state import State
 

@@ -10,8 +10,8 @@ from rich.table import Table
 from filterd.cli.common import safe, warn
 from filterd.learning.evidence import GRACE
 from filterd.learning.scan import ScanReport
-from filterd.mail.files import EncryptedError
-from filterd.mail.folders import Role
+from filterd.mailbox.files import EncryptedError
+from filterd.mailbox.folders import Role
 from filterd.store.tally import DAY
 
 MAILBOXES_SHOWN = 20

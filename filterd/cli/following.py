@@ -16,7 +16,7 @@ def follow(
     user: str,
     after_scan: Callable[[Store, Mailbox], object] = lambda store, mailbox: None,
 ) -> NoReturn:
-    from filterd.learning.keeper import keep_current
+    from filterd.learning.learner import keep_current
     from filterd.log import make_logger
 
     # Whatever is cut short is a transaction, and the next start does it again.

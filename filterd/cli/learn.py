@@ -8,7 +8,7 @@ from filterd.cli.common import user_option, with_settings
 from filterd.cli.label_flags import LabelFlag, LabelledCommand
 from filterd.cli.lessons import Request, Target, carry_out
 from filterd.config import Settings
-from filterd.mail.mailboxes import STANDARD_INPUT
+from filterd.mailbox.paths import STANDARD_INPUT
 
 
 @click.command("learn", cls=LabelledCommand)

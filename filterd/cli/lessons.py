@@ -16,13 +16,13 @@ from filterd.cli.following import follow
 from filterd.cli.progress import Progress, progress_bar
 from filterd.config import Settings
 from filterd.errors import UnreadableError
+from filterd.filter.rules import Rules
 from filterd.learning.bulk import Labelled, lessons_from
 from filterd.learning.maildirs import find_mailboxes, scan_mailbox
 from filterd.learning.refit import live_site, refit
 from filterd.learning.scan import ScanReport
 from filterd.learning.teaching import owner_named, record
-from filterd.mail.mailboxes import read_paths
-from filterd.policy.rules import Rules
+from filterd.mailbox.paths import read_paths
 from filterd.store.connection import Store, open_store
 from filterd.store.labels import Lesson, Sample
 from filterd.store.ledger import Run

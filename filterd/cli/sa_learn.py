@@ -15,7 +15,7 @@ from filterd.cli.lessons import Request, Target, carry_out
 from filterd.config import Settings, load_settings
 from filterd.errors import FilterdError, UnreadableError
 from filterd.learning.refit import live_site
-from filterd.mail.mailboxes import STANDARD_INPUT
+from filterd.mailbox.paths import STANDARD_INPUT
 from filterd.store import reports
 from filterd.store.connection import open_store
 from filterd.store.state import State

@@ -10,11 +10,11 @@ from filterd.classifier.votes import MINIMUM
 from filterd.cli.common import Problems, safe, user_option, warn, with_settings
 from filterd.cli.following import follow
 from filterd.config import Settings
+from filterd.filter.pipeline import Pipeline
 from filterd.learning.maildirs import find_mailboxes, scan_mailbox
 from filterd.learning.refit import live_site, refit
 from filterd.learning.scan import Mailbox
 from filterd.learning.sorting import sort_mailbox
-from filterd.pipeline import Pipeline
 from filterd.store.connection import Store, open_store
 from filterd.store.ledger import Run
 

@@ -17,9 +17,9 @@ from prometheus_client.utils import floatToGoString
 from filterd import __version__
 from filterd.config import Settings
 from filterd.config.addresses import DOORS
+from filterd.daemon.metrics import RESULTS, ROLES, SECONDS, VERDICTS, Counters
 from filterd.errors import FilterdError, StoreError
 from filterd.learning.figures import LedgerFigures, ledger_figures
-from filterd.metrics import RESULTS, ROLES, SECONDS, VERDICTS, Counters
 from filterd.store.model_files import ModelFiles
 from filterd.store.state import State
 

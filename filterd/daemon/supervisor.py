@@ -15,8 +15,8 @@ from collections.abc import Callable
 from filterd import __version__
 from filterd.config import Settings
 from filterd.daemon.children import Child
-from filterd.daemon.crew import Crew
 from filterd.daemon.plan import Plan, Planner
+from filterd.daemon.pool import ProcessPool
 from filterd.daemon.systemd import Systemd
 from filterd.errors import ConfigError, FilterdError, StoreError
 from filterd.log import Logger, make_logger
@@ -71,8 +71,8 @@ class Supervisor:
         self._load, self._config, self._systemd, self._planner = load, config, systemd, planner
         self._state, self._log = state, log
         self._beat = min(1.0, systemd.watchdog / 8 or 1.0)
-        self._crew = Crew(planner, self._beat, self._log)
-        self._gauges = self._crew.counters.row(0)
+        self._pool = ProcessPool(planner, self._beat, self._log)
+        self._gauges = self._pool.counters.row(0)
         self._serving: Plan | None = None
         self._coming: Plan | None = None
         self._reload_wanted = False
@@ -89,11 +89,11 @@ class Supervisor:
             patience = _PATIENCE_TRAINED if trained else _PATIENCE_UNTRAINED
             self._hold_mail_until = time.monotonic() + patience
             self._systemd.notify("STATUS=Learning from the Maildir")
-            self._crew.start("learner", plan)
+            self._pool.start("learner", plan)
         try:
             while True:
                 self._take_turn()
-                signals = self._crew.wait()
+                signals = self._pool.wait()
                 if signal.SIGTERM in signals or signal.SIGINT in signals:
                     break
                 self._reload_wanted |= signal.SIGHUP in signals
@@ -101,22 +101,22 @@ class Supervisor:
             self._stop()
 
     def _take_turn(self) -> None:
-        for child, code in self._crew.bury():
-            self._mourn(child, code)
+        for child, code in self._pool.reap():
+            self._on_exit(child, code)
         coming = self._coming
         if coming and len(self._answering(coming)) == coming.settings.workers:
             self._switch_to(coming)
         if self._reload_wanted and not self._coming:
             self._reload()
-        self._fill_posts()
+        self._spawn_missing()
         self._publish()
-        self._reassure()
+        self._ping_watchdog()
 
     def _answering(self, plan: Plan) -> list[Child]:
-        workers = self._crew.having("worker", plan)
+        workers = self._pool.having("worker", plan)
         return [child for child in workers if child.is_ready and child.silence < 4 * self._beat]
 
-    def _mourn(self, child: Child, code: int) -> None:
+    def _on_exit(self, child: Child, code: int) -> None:
         if child.role == "worker" and child.plan is self._coming and code > 0:
             error = FilterdError(child.reported.get("error", "a worker could not start"))
             error.exit_code = code
@@ -124,19 +124,19 @@ class Supervisor:
                 raise error
             self._refuse_reload(error)
         elif child.role != "learner" or code:
-            self._crew.note_death(child, code)
+            self._pool.note_death(child, code)
 
-    def _fill_posts(self) -> None:
-        crew, serving = self._crew, self._serving
-        learning = crew.having("learner")
+    def _spawn_missing(self) -> None:
+        pool, serving = self._pool, self._serving
+        learning = pool.having("learner")
         if not learning or time.monotonic() > self._hold_mail_until:
             for plan in filter(None, (serving, self._coming)):
-                for _ in range(plan.settings.workers - len(crew.having("worker", plan))):
-                    crew.start("worker", plan)
-        if serving and not learning and not crew.having("keeper"):
-            crew.start("keeper", serving)
-        if (latest := serving or self._coming) and latest.monitor and not crew.having("monitor"):
-            crew.start("monitor", latest)
+                for _ in range(plan.settings.workers - len(pool.having("worker", plan))):
+                    pool.start("worker", plan)
+        if serving and not learning and not pool.having("keeper"):
+            pool.start("keeper", serving)
+        if (latest := serving or self._coming) and latest.monitor and not pool.having("monitor"):
+            pool.start("monitor", latest)
 
     def _reload(self) -> None:
         assert self._serving
@@ -168,7 +168,7 @@ class Supervisor:
         self._serving, self._coming, self._reload_error = plan, None, ""
         self._planner.close_unused(plan)
         self._gauges.set("reload_failed", 0)
-        self._fill_posts()
+        self._spawn_missing()
         self._publish()
         shown = "version", "pid", "listen", "metrics", "workers"
         self._log.info(event, **{key: self._published[key] for key in shown})
@@ -176,11 +176,11 @@ class Supervisor:
         self._systemd.notify("READY=1", f"STATUS=Serving {urls}")
 
     def _retire(self, leaves: Callable[[Child], bool]) -> None:
-        for child in filter(leaves, self._crew.children):
+        for child in filter(leaves, self._pool.children):
             in_flight = child.plan.settings.relay_timeout + _DRAIN_MARGIN
             child.retire(in_flight if child.role == "worker" else 5.0)
 
-    def _reassure(self) -> None:
+    def _ping_watchdog(self) -> None:
         if time.monotonic() < self._next_notice:
             return
         self._next_notice = time.monotonic() + self._beat / 2
@@ -210,9 +210,9 @@ class Supervisor:
             "relay": plan.settings.relay,
             "maildir": plan.settings.maildir,
             "watch": list(plan.settings.watch),
-            "workers": [child.pid for child in self._crew.having("worker", plan)],
+            "workers": [child.pid for child in self._pool.having("worker", plan)],
             "answering": len(answering),
-            "keeper": next((child.pid for child in self._crew.having("keeper")), None),
+            "keeper": next((child.pid for child in self._pool.having("keeper")), None),
             "reload_error": self._reload_error,
         }
         if info != self._published:
@@ -227,10 +227,10 @@ class Supervisor:
         self._gauges.set("workers_answering", 0)
         self._planner.close_unused(None)
         self._retire(lambda _: True)
-        while self._crew.children:
-            if signal.SIGINT in self._crew.wait():  # Ctrl-C once more: do not wait.
-                for child in self._crew.children:
+        while self._pool.children:
+            if signal.SIGINT in self._pool.wait():  # Ctrl-C once more: do not wait.
+                for child in self._pool.children:
                     child.kill()
-            self._crew.bury()
+            self._pool.reap()
         if self._serving:
             self._log.info("stopped")

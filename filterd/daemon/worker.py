@@ -8,22 +8,24 @@ import signal
 import uvloop
 
 from filterd.daemon.children import Report
+from filterd.daemon.metrics import CounterRow
 from filterd.daemon.plan import Plan
+from filterd.filter.pipeline import Pipeline
 from filterd.learning.teaching import teach
 from filterd.log import Logger
-from filterd.metrics import Row
-from filterd.pipeline import Pipeline
-from filterd.protocols.doors import Doors, Outcome
+from filterd.server.doors import Doors, Outcome
 from filterd.store.state import State
 from filterd.store.tally import count
 
 
-def work(plan: Plan, counters: Row, beat: float, log: Logger, report: Report) -> None:
+def work(plan: Plan, counters: CounterRow, beat: float, log: Logger, report: Report) -> None:
     """Serve until SIGTERM, reporting every `beat` seconds."""
     uvloop.run(_serve(plan, counters, beat, log, report))
 
 
-async def _serve(plan: Plan, counters: Row, beat: float, log: Logger, report: Report) -> None:
+async def _serve(
+    plan: Plan, counters: CounterRow, beat: float, log: Logger, report: Report
+) -> None:
     settings, state = plan.settings, State(plan.settings.state)
 
     def observe(outcome: Outcome) -> None:

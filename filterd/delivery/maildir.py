@@ -1,17 +1,71 @@
-"""Writing one message into a Maildir: whole and on disk, or not at all."""
+"""The way out into Maildirs. A message is written whole and on disk, or not at all."""
 
+import asyncio
 import contextlib
 import os
 import re
 import stat
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 from filterd.delivery.directories import give, open_directory, sync
-from filterd.delivery.lines import Chunks, as_file
-from filterd.mail.maildir import folder_path, inbox_path
+from filterd.delivery.transport import Copy, DeliveryResult
+from filterd.mailbox.maildir import MaildirTemplate, folder_path, inbox_path
+from filterd.net.envelope import OK, TRY_LATER, Address, Reply, Sender
+from filterd.net.lines import Chunks, as_file
 
 _HOST = re.sub(r"[^A-Za-z0-9.-]", "_", os.uname().nodename)
+# Not 550: the disk may only be unmounted.
+_NO_MAILBOX = Reply(450, "4.2.1 No such mailbox just now")
+
+
+class MaildirTransport:
+    """A `Transport`."""
+
+    def __init__(self, template: MaildirTemplate) -> None:
+        self.answers_as_one = self.has_one_mailbox = template.is_shared
+        self._template = template
+        self._maildirs: dict[Address, Path] = {}
+
+    async def begin(self, origin: Sender) -> DeliveryResult:
+        self._maildirs = {}
+        return DeliveryResult(OK)
+
+    async def add(self, recipient: Address) -> DeliveryResult:
+        maildir = await asyncio.to_thread(self._template.locate, recipient.address)
+        if maildir is None:
+            return DeliveryResult(_NO_MAILBOX)
+        self._maildirs[recipient] = maildir
+        return DeliveryResult(OK)
+
+    async def send(self, copy: Copy, recipients: Sequence[Address]) -> list[DeliveryResult]:
+        return await asyncio.to_thread(self._file, copy, [self._maildirs[r] for r in recipients])
+
+    def close(self) -> None:
+        self._maildirs = {}
+
+    def _file(self, copy: Copy, maildirs: Sequence[Path]) -> list[DeliveryResult]:
+        note = ""
+        if copy.redirect:
+            target = self._template.locate(copy.redirect)
+            result = self._write(target, copy) if target else DeliveryResult(_NO_MAILBOX)
+            if result.reply.ok:
+                return [result] * len(maildirs)
+            note = f"{copy.redirect} was refused: {result.note or result.reply}; tagged instead"
+        results = {maildir: self._write(maildir, copy) for maildir in dict.fromkeys(maildirs)}
+        return [replace(results[m], note=results[m].note or note) for m in maildirs]
+
+    def _write(self, maildir: Path, copy: Copy) -> DeliveryResult:
+        try:
+            folder = copy.folder or None
+            path = deliver(maildir, folder, copy.stamped, create=self._template.is_shared)
+        except OSError as error:
+            return DeliveryResult(
+                TRY_LATER, note=f"cannot write in {maildir}: {error}", failed=True
+            )
+        return DeliveryResult(Reply(250, "2.0.0 Saved"), str(path))
 
 
 def deliver(maildir: Path, folder: str | None, chunks: Chunks, *, create: bool = True) -> Path:

@@ -1,207 +1,154 @@
-"""The SMTP and LMTP client (RFC 5321, RFC 2033): one connection to the next hop.
+"""The way out through a next hop, in lock step: the client hears the next hop's own answers.
 
-The next hop's refusals are returned as replies. Anything else that goes wrong is an OSError,
-after which the connection is of no more use.
+The envelope goes ahead before there is a verdict, so a copy for other addresses replays it.
 """
 
-import asyncio
-import re
-import socket
-import ssl
-import time
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
-from filterd.config import Endpoint, Settings, parse_endpoint
-from filterd.delivery.envelope import Origin, Party, Reply, decode, encode
-from filterd.delivery.lines import SLICE_SIZE, Chunks, as_data
-from filterd.delivery.tls import relay_context
-from filterd.delivery.wire import PeerError, Silence, Wire
-from filterd.errors import UnavailableError
-
-_REPLY_LINE = re.compile(rb"([2-5]\d\d)(?:([ -])(.*?))?\r?\n")
-_MAX_REPLY_LINE = 4096
-_MAX_REPLY_LINES = 100
-_MAX_COMMAND = 510
-# Closing down, commands out of order, TLS or a login required: none is the message's fault.
-_SESSION_FAULTS = (421, 503, 530)
-# A parameter needs the extension of its own name, unless it is listed here.
-_EXTENSION_FOR = {"BODY": "8BITMIME", "RET": "DSN", "ENVID": "DSN", "NOTIFY": "DSN", "ORCPT": "DSN"}
+from filterd.delivery.client import Client, ConnectionCache, NextHop
+from filterd.delivery.transport import Copy, DeliveryResult
+from filterd.net.envelope import TRY_LATER, Address, Reply, Sender
+from filterd.net.lines import Chunks
+from filterd.net.stream import PeerError, Silence
 
 
-@dataclass(frozen=True, slots=True)
-class NextHop:
-    endpoint: Endpoint
-    timeout: float
-    tls: ssl.SSLContext | None
+class RelayTransport:
+    """A `Transport`. One connection serves all of a client's messages."""
 
-    @classmethod
-    def of(cls, settings: Settings) -> "NextHop":
-        endpoint = parse_endpoint(settings.relay, ("smtp", "lmtp"))
-        return cls(endpoint, settings.relay_timeout, relay_context(settings))
+    has_one_mailbox = False
+    _origin: Sender
 
+    def __init__(self, hop: NextHop, cache: ConnectionCache) -> None:
+        self.answers_as_one = hop.endpoint.protocol == "smtp"
+        self._hop = hop
+        self._cache = cache
+        self._client: Client | None = None
+        self._accepted: list[Address] | None = None  # The next hop's open transaction.
+        self._failure = DeliveryResult(TRY_LATER)
 
-@dataclass(frozen=True, slots=True)
-class Greeting:
-    text: str
-    extensions: Mapping[str, str]  # By upper-case keyword, as in {"SIZE": "10240000"}.
-
-    @property
-    def size_limit(self) -> int | None:
-        stated = self.extensions.get("SIZE", "")
-        return (int(stated) or None) if stated.isdecimal() else None
-
-
-async def probe(settings: Settings) -> Greeting:
-    """Greet the next hop as the relay does, and send no mail. Raises FilterdError."""
-    try:
-        client = await Client.connect(NextHop.of(settings))
-    except OSError as error:
-        raise UnavailableError(f"the next hop {settings.relay} failed: {error}") from None
-    client.quit()
-    return client.greeting
-
-
-class Client:
-    greeting: Greeting
-
-    def __init__(self, wire: Wire, lmtp: bool) -> None:
-        self.opened = time.monotonic()
-        self._wire = wire
-        self._lmtp = lmtp
-        self._in_transaction = self._in_data = False
-
-    @classmethod
-    async def connect(cls, hop: NextHop) -> "Client":
-        loop, wire, endpoint = asyncio.get_running_loop(), Wire(hop.timeout), hop.endpoint
+    async def begin(self, origin: Sender) -> DeliveryResult:
+        self._origin, self._accepted = origin, []
+        self._client = self._client or self._cache.take()
         try:
-            async with asyncio.timeout(hop.timeout):
-                if endpoint.path:
-                    await loop.create_unix_connection(lambda: wire, endpoint.path)
-                else:
-                    await loop.create_connection(lambda: wire, endpoint.host, endpoint.port)
-        except TimeoutError:
-            raise Silence(f"no connection within {hop.timeout:g} seconds") from None
-        client = cls(wire, endpoint.protocol == "lmtp")
+            if self._client:
+                try:
+                    return DeliveryResult(await self._client.mail(origin))
+                except OSError as error:
+                    if isinstance(error, Silence):
+                        raise
+                    self._hang_up()  # The next hop hung up between messages, as it may.
+            self._client = await Client.connect(self._hop)
+            return DeliveryResult(await self._client.mail(origin))
+        except OSError as error:
+            return self._fail(error)
+
+    async def add(self, recipient: Address) -> DeliveryResult:
+        if not self._client or self._accepted is None:
+            return self._failure
         try:
-            await client._greet(hop)
-        except BaseException:
-            wire.close()
-            raise
-        return client
+            reply = await self._client.rcpt(recipient)
+        except OSError as error:
+            return self._fail(error)
+        if reply.ok:
+            self._accepted.append(recipient)
+        return DeliveryResult(reply)
 
-    @property
-    def is_stale(self) -> bool:
-        """Whether the next hop has tired of waiting for us."""
-        return self._wire.has_ended or self._wire.has_input
+    async def send(self, copy: Copy, recipients: Sequence[Address]) -> list[DeliveryResult]:
+        if copy.redirect:
+            rerouted = [Address(f"<{copy.redirect}>")]
+        elif copy.folder:
+            rerouted = [recipient.with_detail(copy.folder) for recipient in recipients]
+        else:
+            return await self._send_fitting(copy, recipients)
+        results = await self._send_fitting(copy, rerouted, optional=True)
+        if copy.redirect:
+            results *= len(recipients)
+        # The addresses that we made up must not be why mail bounces, now or after days of retries.
+        refused = [n for n, got in enumerate(results) if not got.reply.ok and not got.failed]
+        again = await self._send_fitting(copy, [recipients[n] for n in refused])
+        for n, result in zip(refused, again, strict=True):
+            why = f"{results[n].destination} was refused: {results[n].reply}"
+            results[n] = replace(result, note=f"{why}; {result.note or 'tagged instead'}")
+        return results
 
-    @property
-    def is_at_rest(self) -> bool:
-        """Whether nothing of the last message lingers, on either side."""
-        return not (self._in_transaction or self.is_stale)
+    def close(self) -> None:
+        if self._client:
+            self._cache.offer(self._client)
+            self._client = None
 
-    async def mail(self, origin: Origin) -> Reply:
-        if self._in_transaction:
-            _require(await self._command("RSET"), "RSET")
-        self._in_transaction = True
-        for command in self._xforward(origin.forwarded):
-            await self._command(command)  # A refusal costs only detail in the next hop's log.
-        return _final(await self._command("MAIL FROM:" + self._spell(origin.sender)))
+    def _hang_up(self) -> None:
+        if self._client:
+            self._client.quit()
+            self._client = None
 
-    async def rcpt(self, recipient: Party) -> Reply:
-        return _final(await self._command("RCPT TO:" + self._spell(recipient)))
+    async def _send_fitting(
+        self, copy: Copy, recipients: Sequence[Address], optional: bool = False
+    ) -> list[DeliveryResult]:
+        """Stamped; but unstamped to whoever finds that too large, lest our headers bounce it."""
+        results = [self._failure] * len(recipients)
+        oversize = list(range(len(recipients)))
+        limit = self._client.greeting.size_limit if self._client else None
+        if not limit or sum(map(len, copy.stamped)) <= limit:
+            results = await self._transact(copy.stamped, recipients, optional)
+            oversize = [n for n in oversize if _says_too_large(results[n].reply)]
+        if oversize:
+            others = [recipients[n] for n in oversize]
+            again = await self._transact(copy.unstamped(), others, optional)
+            for n, result in zip(oversize, again, strict=True):
+                results[n] = replace(result, note=result.note or "unstamped, to fit a size limit")
+        return results
 
-    async def data(self, chunks: Chunks, accepted: int) -> AsyncIterator[Reply]:
-        """Send the message, and yield the result for each of the `accepted` recipients."""
-        reply = await self._command("DATA")
-        if is_sent := reply.code == 354:
-            self._in_data = True
-            for piece in as_data(chunks):
-                self._wire.write(piece)
-                if len(piece) >= SLICE_SIZE:
-                    await self._wire.drain()
-            if self._wire.has_input:
-                # Were it a 250, it would be taken for the receipt of a message not yet sent.
-                raise PeerError(f"answered before the end of the message: {await self._reply()}")
-            reply = _final(await self._reply())
-            self._in_data = False
-        elif reply.code < 400:
-            raise PeerError(f"answered DATA with {reply}")
-        yield reply
-        for _ in range(accepted - 1):
-            yield _final(await self._reply()) if self._lmtp and is_sent else reply
-        self._in_transaction = not is_sent
+    async def _transact(
+        self, chunks: Chunks, recipients: Sequence[Address], optional: bool
+    ) -> list[DeliveryResult]:
+        client = self._client
+        if not client or not recipients:
+            return [self._failure] * len(recipients)
+        replies: dict[int, Reply] = {}
+        try:
+            if client.is_stale:  # The message was slow to arrive, and would be as slow next time.
+                self._hang_up()
+                client = self._client = await Client.connect(self._hop)
+                self._accepted = None
+            if self._accepted != list(recipients):
+                replies = await self._replay(client, recipients, optional)
+            self._accepted = None
+            if waiting := [n for n in range(len(recipients)) if n not in replies]:
+                turns = iter(waiting)
+                async for reply in client.data(chunks, len(waiting)):
+                    replies[next(turns)] = reply
+        except OSError as error:
+            self._fail(error)  # Those whom LMTP had answered keep their answers.
+        return [
+            DeliveryResult(replies[n], recipient.address) if n in replies else self._failure
+            for n, recipient in enumerate(recipients)
+        ]
 
-    def quit(self) -> None:
-        if not self._in_data:
-            self._wire.write(b"QUIT\r\n")
-        self._wire.close()
+    async def _replay(
+        self, client: Client, recipients: Sequence[Address], optional: bool
+    ) -> dict[int, Reply]:
+        """Open a new transaction. Only `optional` recipients may be refused; returns those."""
+        if not (reply := await client.mail(self._origin)).ok:
+            raise PeerError(f"refused a sender that it had accepted: {reply}")
+        refusals = {}
+        for n, recipient in enumerate(recipients):
+            if not (reply := await client.rcpt(recipient)).ok:
+                if not optional:
+                    raise PeerError(f"refused a recipient that it had accepted: {reply}")
+                refusals[n] = reply
+        return refusals
 
-    async def _greet(self, hop: NextHop) -> None:
-        banner = _require(await self._reply(), "the connection")
-        extensions = await self._hello()
-        if hop.tls:
-            if "STARTTLS" not in extensions:
-                raise PeerError("does not offer STARTTLS, and relay_tls forbids plain text")
-            _require(await self._command("STARTTLS"), "STARTTLS")
-            await self._wire.start_tls(hop.tls, hop.endpoint.host or "localhost")
-            extensions = await self._hello()
-        self.greeting = Greeting(banner.text, extensions)
-
-    async def _hello(self) -> dict[str, str]:
-        verb = "LHLO" if self._lmtp else "EHLO"
-        reply = await self._command(f"{verb} {socket.gethostname()}")
-        if reply.permanent and not self._lmtp:
-            reply = await self._command(f"HELO {socket.gethostname()}")
-        offers = (line.partition(" ") for line in _require(reply, verb).text.split("\n")[1:])
-        return {keyword.upper(): value for keyword, _, value in offers}
-
-    def _spell(self, party: Party) -> str:
-        words = [party.path]
-        for parameter in party.parameters:
-            name = parameter.partition("=")[0].upper()
-            if _EXTENSION_FOR.get(name, name) in self.greeting.extensions:
-                words.append(parameter)
-        return " ".join(words)
-
-    def _xforward(self, forwarded: Mapping[str, str]) -> list[str]:
-        commands: list[str] = []
-        for name in self.greeting.extensions.get("XFORWARD", "").upper().split():
-            if name in forwarded:
-                attribute = f" {name}={forwarded[name]}"
-                if not commands or len(commands[-1] + attribute) > _MAX_COMMAND:
-                    commands.append("XFORWARD")
-                commands[-1] += attribute
-        return commands
-
-    async def _command(self, line: str) -> Reply:
-        if self._wire.has_input:
-            raise PeerError(f"spoke out of turn: {await self._reply()}")
-        self._wire.write(encode(line) + b"\r\n")
-        return await self._reply()
-
-    async def _reply(self) -> Reply:
-        texts: list[bytes] = []
-        while len(texts) < _MAX_REPLY_LINES:
-            line = await self._wire.read_line(_MAX_REPLY_LINE)
-            if not (found := _REPLY_LINE.fullmatch(line)):
-                raise PeerError(f"sent {line[:80]!r}, which is no SMTP reply")
-            texts.append(found[3] or b"")
-            if found[2] != b"-":
-                reply = Reply(int(found[1]), decode(b"\n".join(texts)))
-                if reply.code in _SESSION_FAULTS:
-                    raise PeerError(f"said {reply}")
-                return reply
-        raise PeerError(f"sent a reply of more than {_MAX_REPLY_LINES} lines")
+    def _fail(self, error: OSError) -> DeliveryResult:
+        self._hang_up()
+        self._failure = DeliveryResult(
+            TRY_LATER, note=f"{self._hop.endpoint}: {error}", failed=True
+        )
+        return self._failure
 
 
-def _require(reply: Reply, step: str) -> Reply:
-    if not reply.ok:
-        raise PeerError(f"answered {step} with {reply}")
-    return reply
-
-
-def _final(reply: Reply) -> Reply:
-    if reply.code // 100 == 3:
-        raise PeerError(f"said {reply} where it should accept or refuse")
-    return reply
+def _says_too_large(reply: Reply) -> bool:
+    """RFC 1870 gives 552; RFC 3463 tells a full mailbox (5.2.2) from a large message."""
+    if reply.code == 552:
+        return not reply.text.startswith("5.2.2")
+    return reply.permanent and reply.text.startswith(("5.3.4", "5.2.3"))

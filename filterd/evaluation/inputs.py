@@ -10,13 +10,13 @@ from filterd.errors import FilterdError, InputError
 from filterd.evaluation.samples import MailSampler, Sample, from_text
 from filterd.evaluation.tables import TableOptions, read_table
 from filterd.evaluation.trial import Filed
-from filterd.mail.files import read_message
-from filterd.mail.folders import Role, role_of
-from filterd.mail.mailboxes import STANDARD_INPUT, read_paths, unreadable
-from filterd.mail.maildir import Folder, MaildirTemplate, junk_keywords, list_files, list_folders
+from filterd.mailbox.files import read_message
+from filterd.mailbox.folders import Role, role_of
+from filterd.mailbox.maildir import Folder, MaildirTemplate, junk_keywords, list_files, list_folders
+from filterd.mailbox.paths import STANDARD_INPUT, read_paths, unreadable
 
 
-class Reader:
+class Inputs:
     """Gathers `notes` on what it left out. A path that cannot be read raises FilterdError."""
 
     def __init__(self, settings: Settings, table_options: TableOptions, mbox: bool) -> None:

@@ -11,7 +11,7 @@ from filterd.classifier.model import Model
 from filterd.config import ModelKind, Settings
 from filterd.evaluation.figures import Confusion, Estimate, roc_complement
 from filterd.evaluation.samples import Sample
-from filterd.evaluation.splits import Plan, Split, thinned
+from filterd.evaluation.splits import Experiment, Split, thinned
 from filterd.evaluation.words import Word, telling_words
 
 _DOUBTED = 10
@@ -75,13 +75,13 @@ class Result:
     ham_words: tuple[Word, ...]
 
 
-def measure(plan: Plan, settings: Settings) -> Result:
+def measure(plan: Experiment, settings: Settings) -> Result:
     models = [_fit(split.train, settings) for split in plan.splits]
     spam_words, ham_words = telling_words(plan.learned, models)
     return Result(settings.model, _score(plan.splits, models), spam_words, ham_words)
 
 
-def learning_curve(plan: Plan, settings: Settings, whole: Scores) -> list[Scores]:
+def learning_curve(plan: Experiment, settings: Settings, whole: Scores) -> list[Scores]:
     """The same test with ever more of the training mail, up to `whole`."""
     curve = []
     for share in _CURVE_SHARES:

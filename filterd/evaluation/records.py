@@ -23,7 +23,7 @@ _reader = functools.partial(csv.reader, strict=True, skipinitialspace=True)
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class TableRecord:
     line: int
     cells: tuple[str, ...]  # Without the empty cells that a spreadsheet pads a row with.
 
@@ -37,7 +37,7 @@ class Record:
         return number[1] == "1" if number else _WORDS.get(word)
 
 
-def split_records(text: str) -> tuple[list[Record], str]:
+def split_records(text: str) -> tuple[list[TableRecord], str]:
     """The records that are not empty, and their delimiter. Raises InputError."""
     csv.field_size_limit(sys.maxsize)  # A cell may be a whole message.
     lines = io.StringIO(text, newline=None).readlines()
@@ -67,7 +67,7 @@ def split_records(text: str) -> tuple[list[Record], str]:
         raise
 
 
-def label_counts(records: Sequence[Record]) -> Counter[int]:
+def label_counts(records: Sequence[TableRecord]) -> Counter[int]:
     """How many labels each column holds. Column -1 is each record's last cell."""
     return Counter(
         column
@@ -78,17 +78,17 @@ def label_counts(records: Sequence[Record]) -> Counter[int]:
     )
 
 
-def _columns(record: Record) -> range:
+def _columns(record: TableRecord) -> range:
     return range(-1, len(record.cells))
 
 
-def _filled(rows: Iterator[tuple[int, list[str]]]) -> list[Record]:
+def _filled(rows: Iterator[tuple[int, list[str]]]) -> list[TableRecord]:
     records = []
     for line, cells in rows:
         while cells and not cells[-1].strip():
             cells.pop()
         if cells:
-            records.append(Record(line, tuple(cells)))
+            records.append(TableRecord(line, tuple(cells)))
     return records
 
 

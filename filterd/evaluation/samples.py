@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import xxhash
 
+from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.model import Example
-from filterd.classifier.tokens import tokenize
-from filterd.mail.key import message_key
-from filterd.mail.message import Message, parse, plain_message
+from filterd.message.key import message_key
+from filterd.message.parsing import Message, parse, plain_message
 
 # Mail is kept only to name the telling words afterwards. They are common, so some of it will do.
 _KEPT_OF_MESSAGE = 64 << 10

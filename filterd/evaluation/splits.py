@@ -24,14 +24,14 @@ class Split:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class Experiment:
     method: str
     learned: Sequence[Sample]  # Those that train in some split.
     splits: tuple[Split, ...]
     leaked: int = 0  # Test messages that the user also gave for training.
 
 
-def k_fold(samples: Sequence[Sample], count: int | None, seed: int) -> Plan:
+def k_fold(samples: Sequence[Sample], count: int | None, seed: int) -> Experiment:
     classes = _classes(samples, seed, least=2)
     distinct = sum(map(len, classes))
     count = count or min(DEFAULT_FOLDS, distinct)
@@ -48,10 +48,10 @@ def k_fold(samples: Sequence[Sample], count: int | None, seed: int) -> Plan:
         for fold in folds
         if fold
     )
-    return Plan(f"{count}-fold cross-validation, seed {seed}", samples, splits)
+    return Experiment(f"{count}-fold cross-validation, seed {seed}", samples, splits)
 
 
-def hold_out(samples: Sequence[Sample], share: float, seed: int) -> Plan:
+def hold_out(samples: Sequence[Sample], share: float, seed: int) -> Experiment:
     train: list[Sample] = []
     test: list[Sample] = []
     for groups in _classes(samples, seed, least=2):
@@ -60,16 +60,16 @@ def hold_out(samples: Sequence[Sample], share: float, seed: int) -> Plan:
             (test if len(test) < wanted else train).extend(copies)
         train += groups[-1]
     method = f"{100 * share:g}% held out for testing, seed {seed}"
-    return Plan(method, train, (Split(train, test),))
+    return Experiment(method, train, (Split(train, test),))
 
 
-def separate(samples: Sequence[Sample], test: Sequence[Sample]) -> Plan:
+def separate(samples: Sequence[Sample], test: Sequence[Sample]) -> Experiment:
     _classes(samples, 0, least=1)
     if not test:
         raise InputError("the test set holds no message; check its paths")
     known = {sample.example.key for sample in samples}
     leaked = sum(sample.example.key in known for sample in test)
-    return Plan("a separate test set", samples, (Split(samples, test),), leaked)
+    return Experiment("a separate test set", samples, (Split(samples, test),), leaked)
 
 
 def thinned(samples: Sequence[Sample], share: float) -> list[Sample]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from filterd.evaluation.figures import Confusion, Estimate, percent
 from filterd.evaluation.measuring import Result
-from filterd.evaluation.splits import Plan
+from filterd.evaluation.splits import Experiment
 from filterd.evaluation.trial import Comparison
 
 Json = dict[str, Any]
@@ -33,7 +33,7 @@ def label(spam: bool) -> str:
     return "spam" if spam else "ham"
 
 
-def of_results(results: Sequence[Result], plan: Plan, notes: Sequence[str]) -> Summary:
+def of_results(results: Sequence[Result], plan: Experiment, notes: Sequence[str]) -> Summary:
     notes = [*notes]
     if plan.leaked:
         notes.append(

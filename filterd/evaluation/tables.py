@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import webencodings
 
 from filterd.errors import InputError
-from filterd.evaluation.records import Record, label_counts, split_records
+from filterd.evaluation.records import TableRecord, label_counts, split_records
 
 _LABEL_NAMES = {"label", "class", "category", "target", "type", "spam", "is_spam", "sentiment"}
 _TEXT_NAMES = {"text", "message", "body", "subject", "content", "sms", "review", "sentence"}
@@ -89,8 +89,8 @@ def _decode(data: bytes, encoding: str) -> str:
 
 
 def _split_heading(
-    records: Sequence[Record], label: int
-) -> tuple[Sequence[Record], Record | None, Sequence[Record]]:
+    records: Sequence[TableRecord], label: int
+) -> tuple[Sequence[TableRecord], TableRecord | None, Sequence[TableRecord]]:
     """The records above the data, the header among them, and the data."""
     first = next(
         n for n, r in enumerate(records) if len(r.cells) > 1 and r.label(label) is not None
@@ -109,7 +109,7 @@ def _split_heading(
     return records[:start], None, records[start:]
 
 
-def _is_wide(record: Record) -> bool:
+def _is_wide(record: TableRecord) -> bool:
     return len(record.cells) > 1 and not record.cell(0).startswith(("# ", "sep="))
 
 
@@ -117,7 +117,7 @@ def _is_column_name(cell: str) -> bool:
     return cell.strip().lower() in _LABEL_NAMES | _TEXT_NAMES
 
 
-def _is_mistyped_row(record: Record, label: int) -> bool:
+def _is_mistyped_row(record: TableRecord, label: int) -> bool:
     word = record.cell(label).lower()
     return (
         not any(character.isalpha() for character in word)
@@ -126,7 +126,7 @@ def _is_mistyped_row(record: Record, label: int) -> bool:
     )
 
 
-def _is_aside(record: Record, header: Record | None, label: int) -> bool:
+def _is_aside(record: TableRecord, header: TableRecord | None, label: int) -> bool:
     """A comment, or the header again where two files were joined."""
     if header and record.cells == header.cells:
         return True
@@ -142,7 +142,7 @@ def _find_column(wanted: str, names: Sequence[str]) -> int:
     raise InputError(f"it has no column {wanted!r}; give {known}a number from 1")
 
 
-def _label_column(body: Sequence[Record], names: Sequence[str], fullest: int) -> int:
+def _label_column(body: Sequence[TableRecord], names: Sequence[str], fullest: int) -> int:
     counts = label_counts(body)
     # One mistyped label must be reported, and not hand the choice to another column.
     rivals = [c for c in sorted(counts) if c >= 0 and counts[c] >= 0.9 * counts[fullest]]
@@ -161,7 +161,9 @@ def _label_column(body: Sequence[Record], names: Sequence[str], fullest: int) ->
     return first
 
 
-def _text_columns(body: Sequence[Record], names: Sequence[str], label: int) -> list[int] | None:
+def _text_columns(
+    body: Sequence[TableRecord], names: Sequence[str], label: int
+) -> list[int] | None:
     """None stands for all but the label: in two columns, any further delimiter is text."""
     usual = Counter(len(record.cells) for record in body if len(record.cells) > 1)
     width = len(names) or min(usual, default=2)
@@ -187,7 +189,7 @@ def _text_columns(body: Sequence[Record], names: Sequence[str], label: int) -> l
     return found
 
 
-def _text(record: Record, label: int, columns: Sequence[int] | None, delimiter: str) -> str:
+def _text(record: TableRecord, label: int, columns: Sequence[int] | None, delimiter: str) -> str:
     if columns is not None:
         return "\n".join(map(record.cell, columns)).strip()
     cells = list(record.cells)
@@ -195,7 +197,7 @@ def _text(record: Record, label: int, columns: Sequence[int] | None, delimiter: 
     return delimiter.join(cells).strip()
 
 
-def _label(record: Record, column: int) -> bool:
+def _label(record: TableRecord, column: int) -> bool:
     label = record.label(column)
     if label is None:
         word = record.cell(column) if len(record.cells) > 1 else ""

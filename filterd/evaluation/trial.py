@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 from filterd.evaluation.figures import Confusion
 from filterd.evaluation.samples import excerpt
-from filterd.mail.folders import Role
-from filterd.mail.marks import read_marks
-from filterd.mail.message import parse
-from filterd.mail.stamp import header_end
+from filterd.mailbox.folders import Role
+from filterd.message.marks import read_marks
+from filterd.message.parsing import parse
+from filterd.message.stamp import header_end
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,9 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from filterd.classifier.hashing import Group
+from filterd.classifier.features.hashing import Group
+from filterd.classifier.features.tokens import Tokens, token_names
 from filterd.classifier.model import Model
-from filterd.classifier.tokens import Tokens, token_names
 from filterd.evaluation.samples import Sample
 
 _SHOWN = 10

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from filterd.mail.marks import Marks
-from filterd.store.sightings import Place, Sorted
+from filterd.message.marks import Marks
+from filterd.store.index import MessageState, Sorted
 from filterd.store.tally import DAY
 
 # How long a person has to object before filterd learns from its own verdict.
@@ -18,28 +18,30 @@ RESCUE_CREDIT = 3
 
 
 class Finding(NamedTuple):
-    place: Place
+    place: MessageState
     is_correction: bool = False
     # Flagged spam in a ham folder: rescued, or never filed in Junk. It takes the mailbox to tell.
     may_be_rescued: bool = False
 
 
-def weigh(junk: bool, before: Place | None, marks: Marks, arrived: int, now: int) -> Finding:
+def weigh(junk: bool, before: MessageState | None, marks: Marks, arrived: int, now: int) -> Finding:
     """`junk` is the side it lies on now, and `before` where it was last seen."""
     if before and before.junk == junk:
         return Finding(before)
     if before and junk and before.sorted is Sorted.MOVING:
-        return Finding(Place(junk, now + GRACE, Sorted.JUNKED))
+        return Finding(MessageState(junk, now + GRACE, Sorted.JUNKED))
     if before:
-        return Finding(Place(junk, None, Sorted.LEFT), is_correction=True)
+        return Finding(MessageState(junk, None, Sorted.LEFT), is_correction=True)
     if marks.ours is None:
-        return Finding(Place(junk, AT_ONCE))
+        return Finding(MessageState(junk, AT_ONCE))
     if marks.ours == junk:
-        return Finding(Place(junk, min(arrived, now) + GRACE))
+        return Finding(MessageState(junk, min(arrived, now) + GRACE))
     if junk:
         # The other filter may have put it there.
-        return Finding(Place(junk, AT_ONCE)) if marks.other else _correction(junk)
-    return Finding(Place(junk, None, Sorted.LEFT), may_be_rescued=marks.flagged and not marks.other)
+        return Finding(MessageState(junk, AT_ONCE)) if marks.other else _correction(junk)
+    return Finding(
+        MessageState(junk, None, Sorted.LEFT), may_be_rescued=marks.flagged and not marks.other
+    )
 
 
 def was_unsure(marks: Marks) -> bool:
@@ -47,4 +49,4 @@ def was_unsure(marks: Marks) -> bool:
 
 
 def _correction(junk: bool) -> Finding:
-    return Finding(Place(junk, None, Sorted.LEFT), is_correction=True)
+    return Finding(MessageState(junk, None, Sorted.LEFT), is_correction=True)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 
 from filterd.config import Settings
 from filterd.errors import FilterdError, UnreadableError
+from filterd.filter.rules import Rules
 from filterd.learning.scan import Mailbox, Scan, ScanReport
 from filterd.learning.teaching import owner_named
-from filterd.mail.mailboxes import unreadable
-from filterd.mail.maildir import MaildirTemplate
-from filterd.policy.rules import Rules
+from filterd.mailbox.maildir import MaildirTemplate
+from filterd.mailbox.paths import unreadable
 from filterd.store.connection import Store
+from filterd.store.index import MailboxIndex, mailbox_number
 from filterd.store.ledger import Run
-from filterd.store.sightings import Sightings, mailbox_number
 
 _SCAN_LOCKS = 64
 
@@ -40,11 +40,11 @@ def find_mailboxes(
 
 
 @contextlib.contextmanager
-def sightings_of(store: Store, mailbox: Mailbox) -> Iterator[Sightings]:
+def sightings_of(store: Store, mailbox: Mailbox) -> Iterator[MailboxIndex]:
     """Held against other scanners, who would take each other's work for moves."""
     number = mailbox_number(mailbox.owner, mailbox.root)
     with store.database.lock(f"scan-{number % _SCAN_LOCKS}"):
-        yield Sightings(store.database, number)
+        yield MailboxIndex(store.database, number)
 
 
 def scan_mailbox(

@@ -12,7 +12,7 @@ from filterd.config import Settings
 from filterd.errors import StoreError
 from filterd.store.connection import Store
 from filterd.store.database import batches
-from filterd.store.model_files import Header, SiteModel
+from filterd.store.model_files import ModelHeader, SiteModel
 from filterd.store.models import FittedOverlay
 from filterd.store.schema import read_meta
 from filterd.store.training import overlay_votes, site_votes
@@ -81,7 +81,9 @@ def _fit_site(store: Store, settings: Settings) -> None:
     if not arrays and store.replaced_a_lost_ledger and (site := live_site(store)) and site.model:
         arrays = site.model.to_bytes()  # The lost ledger's model serves until there is a new one.
     version = xxhash.xxh3_64_hexdigest(arrays)[:12]
-    header = Header(version, int(time.time()), generation, last_label, settings.recipe, ham, spam)
+    header = ModelHeader(
+        version, int(time.time()), generation, last_label, settings.recipe, ham, spam
+    )
     store.models.publish_site(header, arrays)
 
 

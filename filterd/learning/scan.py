@@ -12,24 +12,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from filterd.classifier.tokens import TOKENIZER_VERSION
+from filterd.classifier.features.tokens import TOKENIZER_VERSION
 from filterd.classifier.votes import Origin, sender_of
 from filterd.config import Settings
 from filterd.errors import FilterdError, InputError
+from filterd.filter.verdict import GTUBE
 from filterd.learning.evidence import AT_ONCE, RESCUE_CREDIT, was_unsure, weigh
 from filterd.learning.teaching import BATCH, sample_of
-from filterd.mail.files import EncryptedError, read_message
-from filterd.mail.folders import Role, role_of
-from filterd.mail.key import message_key
-from filterd.mail.mailboxes import unreadable
-from filterd.mail.maildir import Folder, MaildirFile, junk_keywords, list_files, list_folders
-from filterd.mail.marks import Marks, read_marks
-from filterd.mail.message import Message, parse
-from filterd.policy.decision import GTUBE
+from filterd.mailbox.files import EncryptedError, read_message
+from filterd.mailbox.folders import Role, role_of
+from filterd.mailbox.maildir import Folder, MaildirFile, junk_keywords, list_files, list_folders
+from filterd.mailbox.paths import unreadable
+from filterd.message.key import message_key
+from filterd.message.marks import Marks, read_marks
+from filterd.message.parsing import Message, parse
 from filterd.store.connection import Store
+from filterd.store.index import MailboxIndex, MessageState, fingerprint
 from filterd.store.labels import Lesson, Sample
 from filterd.store.ledger import Run
-from filterd.store.sightings import Place, Sightings, fingerprint
 
 # In place of a message's fingerprint, for files that hold none.
 ENCRYPTED, NOT_MAIL = -1, -2
@@ -78,7 +78,7 @@ def file_number(folder: Folder, file: MaildirFile, junk: bool) -> int:
 
 class Scan:
     def __init__(
-        self, store: Store, settings: Settings, sightings: Sightings, run: Run | None, now: int
+        self, store: Store, settings: Settings, sightings: MailboxIndex, run: Run | None, now: int
     ) -> None:
         """With no `run`, nothing is recorded."""
         self._store, self._settings, self._seen, self._run = store, settings, sightings, run
@@ -87,7 +87,7 @@ class Scan:
         self._refreshed: list[Sample] = []
         self._present: set[int] = set()
         self._arrivals: set[int] = set()
-        self._junked_by_us: list[tuple[MaildirFile, int, Place, FolderReport]] = []
+        self._junked_by_us: list[tuple[MaildirFile, int, MessageState, FolderReport]] = []
         self._filed_in_junk = 0
         self._maybe_rescued: list[tuple[MaildirFile, FolderReport]] = []
         self._ham_senders: set[int] = set()
@@ -134,7 +134,7 @@ class Scan:
                 if message is None:
                     if reassigned := self._seen.files.get(file_number(folder, file, not junk)):
                         # The settings changed what this folder holds. Nobody moved anything.
-                        self._seen.note_place(reassigned, Place(junk, AT_ONCE))
+                        self._seen.note_place(reassigned, MessageState(junk, AT_ONCE))
                     self._read_new(file, number, tally, keywords)
                 elif message < 0:
                     tally.counts["encrypted" if message == ENCRYPTED else "skipped"] += 1
@@ -198,7 +198,7 @@ class Scan:
             self._refreshed.append(sample_of(opened.raw, opened.message))
 
     def _is_ripe(
-        self, file: MaildirFile, place: Place, tally: FolderReport, keywords: frozenset[str]
+        self, file: MaildirFile, place: MessageState, tally: FolderReport, keywords: frozenset[str]
     ) -> bool:
         if place.due is None or place.junk != (tally.role is Role.JUNK):
             return False
@@ -215,7 +215,7 @@ class Scan:
         file: MaildirFile,
         opened: _Opened | None,
         message: int,
-        place: Place,
+        place: MessageState,
         tally: FolderReport,
     ) -> None:
         if place.junk and place.due != AT_ONCE:

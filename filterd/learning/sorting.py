@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 from filterd.config import Settings
 from filterd.errors import InputError
+from filterd.filter.pipeline import Pipeline
 from filterd.learning.maildirs import scan_mailbox, sightings_of
 from filterd.learning.scan import Mailbox, file_number, folder_role
-from filterd.mail.files import read_message
-from filterd.mail.folders import Role
-from filterd.mail.key import message_key
-from filterd.mail.maildir import Folder, MaildirFile, folder_path, list_files, list_folders
-from filterd.mail.message import parse
-from filterd.pipeline import Pipeline
+from filterd.mailbox.files import read_message
+from filterd.mailbox.folders import Role
+from filterd.mailbox.maildir import Folder, MaildirFile, folder_path, list_files, list_folders
+from filterd.message.key import message_key
+from filterd.message.parsing import parse
 from filterd.store.connection import Store
+from filterd.store.index import MailboxIndex, MessageState, Sorted
 from filterd.store.ledger import Run
-from filterd.store.sightings import Place, Sightings, Sorted
 
 _TOUCHED_FLAGS = frozenset("SRFP")  # Read, replied to, flagged, passed on.
 
@@ -43,7 +43,7 @@ def sort_mailbox(
             f"{mailbox.root} has no Inbox, only folders such as {folders[0].name}; "
             "name the folder that holds one account's INBOX and Junk"
         )
-    spam: list[tuple[MaildirFile, Move, int, Place]] = []
+    spam: list[tuple[MaildirFile, Move, int, MessageState]] = []
     with sightings_of(store, mailbox) as seen:
         for file, message, place in _unjudged(inboxes, seen):
             with contextlib.suppress(FileNotFoundError, InputError):
@@ -80,7 +80,9 @@ def sort_mailbox(
     return moved
 
 
-def _unjudged(inboxes: list[Folder], seen: Sightings) -> Iterator[tuple[MaildirFile, int, Place]]:
+def _unjudged(
+    inboxes: list[Folder], seen: MailboxIndex
+) -> Iterator[tuple[MaildirFile, int, MessageState]]:
     for inbox in inboxes:
         for file in list_files(inbox.path):
             if not _TOUCHED_FLAGS.isdisjoint(file.flags):

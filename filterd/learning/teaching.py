@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from filterd.classifier.tokens import TOKENIZER_VERSION, tokenize
+from filterd.classifier.features.tokens import TOKENIZER_VERSION, tokenize
 from filterd.classifier.votes import Origin, sender_of
 from filterd.config import Settings
 from filterd.errors import InputError
-from filterd.mail.address import Address
-from filterd.mail.key import message_key
-from filterd.mail.marks import read_marks
-from filterd.mail.message import Message, parse
-from filterd.policy.rules import Rules
+from filterd.filter.rules import Rules
+from filterd.message.address import Identity
+from filterd.message.key import message_key
+from filterd.message.marks import read_marks
+from filterd.message.parsing import Message, parse
 from filterd.store.connection import Store, open_store
 from filterd.store.labels import Lesson, Sample
 from filterd.store.ledger import Run
@@ -21,7 +21,7 @@ BATCH = 1000
 def owner_named(user: str) -> str:
     if not user.isprintable() or len(user) > 320:
         raise InputError(f"{user[:40]!r} is not a user; give a login name or an address")
-    return str(Address.parse(user))
+    return str(Identity.parse(user))
 
 
 def sample_of(raw: bytes, message: Message) -> Sample:

@@ -19,7 +19,7 @@ from filterd.classifier.model import Model
 from filterd.classifier.overlay import Overlay
 from filterd.classifier.votes import SITE
 from filterd.errors import StoreError
-from filterd.mail.address import Address
+from filterd.message.address import Identity
 from filterd.store.state import State
 
 SITE_MODEL = "site"
@@ -28,7 +28,7 @@ _MAGIC = b"filterd1"
 _OVERLAYS_IN_MEMORY = 32  # Most are a few kB and quick to read again; the largest are 4 MB.
 
 
-class Header(NamedTuple):
+class ModelHeader(NamedTuple):
     version: str = ""  # A hash of the arrays: equal versions score alike.
     fitted: int = 0
     generation: int = 0  # The ledger's, when the fit read it.
@@ -39,7 +39,7 @@ class Header(NamedTuple):
 
 
 class SiteModel(NamedTuple):
-    header: Header
+    header: ModelHeader
     model: Model | None  # None when there were too few labels.
     size: int
 
@@ -48,18 +48,18 @@ def overlay_name(owner: str) -> str:
     return "user-" + xxhash.xxh3_128_hexdigest(owner.encode(errors="replace"))
 
 
-def pack(arrays: bytes, header: Header | None = None) -> bytes:
+def pack(arrays: bytes, header: ModelHeader | None = None) -> bytes:
     text = json.dumps(header._asdict() if header else {}).encode()
     text += b" " * (-len(text) % 8)
     rest = len(text).to_bytes(8, "little") + text + arrays
     return _MAGIC + xxhash.xxh3_64_digest(rest) + rest
 
 
-def _unpack(data: memoryview) -> tuple[Header, memoryview]:
+def _unpack(data: memoryview) -> tuple[ModelHeader, memoryview]:
     if data[:8] != _MAGIC or data[8:16] != xxhash.xxh3_64_digest(data[16:]):
         raise ValueError("its checksum is wrong")
     end = 24 + int.from_bytes(data[16:24], "little")
-    return Header(**json.loads(bytes(data[24:end]))), data[end:]
+    return ModelHeader(**json.loads(bytes(data[24:end]))), data[end:]
 
 
 class ModelFiles:
@@ -85,7 +85,7 @@ class ModelFiles:
 
     def personal_overlay(self, recipient: str) -> Overlay | None:
         """That of the user named by the whole address if there is one, else by its local part."""
-        address = Address.parse(recipient)
+        address = Identity.parse(recipient)
         for owner in dict.fromkeys((str(address), address.user)):
             if owner != SITE and (overlay := self.overlay(owner)) is not None:
                 return overlay

@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from filterd.errors import StoreError
 from filterd.store.database import Database
-from filterd.store.model_files import COPY_MARK, SITE_MODEL, Header, ModelFiles, overlay_name, pack
+from filterd.store.model_files import (
+    COPY_MARK,
+    SITE_MODEL,
+    ModelFiles,
+    ModelHeader,
+    overlay_name,
+    pack,
+)
 from filterd.store.schema import advance, read_meta
 from filterd.store.state import State
 
@@ -23,7 +30,7 @@ class Models:
         self._state = state
         self.files = ModelFiles(state)
 
-    def publish_site(self, header: Header, arrays: bytes) -> None:
+    def publish_site(self, header: ModelHeader, arrays: bytes) -> None:
         with self._database.writing():
             self._put(SITE_MODEL, pack(arrays, header))
         self.copy_to_files()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from filterd.classifier.tokens import Tokens
+from filterd.classifier.features.tokens import Tokens
 from filterd.classifier.votes import SITE, Origin, Vote
 from filterd.store.database import Database, Row, batches, slots
 

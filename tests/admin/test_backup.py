@@ -7,7 +7,7 @@ import pytest
 from filterd.admin.backup import back_up, restore
 from filterd.config import load_settings
 from filterd.errors import FilterdError
-from filterd.pipeline import Pipeline
+from filterd.filter.pipeline import Pipeline
 from filterd.store import reports, schema
 from filterd.store.connection import open_store
 from tests.support.mail import ham, newsletter, spam

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from filterd.admin.demo import EXAMPLE_MAIL
-from filterd.mail.key import message_key
-from filterd.mail.mailboxes import read_paths
-from filterd.mail.message import parse
+from filterd.mailbox.paths import read_paths
+from filterd.message.key import message_key
+from filterd.message.parsing import parse
 
 
 @pytest.fixture

@@ -6,16 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from filterd.classifier import fitting, tokens
+from filterd.classifier import fitting
+from filterd.classifier.features import tokens
+from filterd.classifier.features.hashing import BODY_GROUPS, GROUP_SHIFT, Group
+from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.fitting import fit
 from filterd.classifier.folds import assign_folds, families
-from filterd.classifier.hashing import BODY_GROUPS, GROUP_SHIFT, Group
 from filterd.classifier.model import Example, Model
-from filterd.classifier.tokens import tokenize
 from filterd.config import Settings
 from filterd.config.settings import MODEL_KINDS
-from filterd.mail.key import message_key
-from filterd.mail.message import parse, plain_message
+from filterd.message.key import message_key
+from filterd.message.parsing import parse, plain_message
 from tests.support.mail import ham, spam
 
 EVERY_KIND = pytest.mark.parametrize("kind", MODEL_KINDS)

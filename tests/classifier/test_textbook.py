@@ -7,11 +7,11 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import BernoulliNB, MultinomialNB
 
 from filterd.classifier import textbook
+from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.fitting import fit
 from filterd.classifier.model import Example
-from filterd.classifier.tokens import tokenize
 from filterd.config import Settings
-from filterd.mail.message import plain_message
+from filterd.message.parsing import plain_message
 from tests.support.mail import COMMON_WORDS, HAM_WORDS, SPAM_WORDS
 
 

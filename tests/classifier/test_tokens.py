@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from filterd.classifier.hashing import BODY_GROUPS, Group, Reader
-from filterd.classifier.tokens import Tokens, token_names, tokenize
-from filterd.mail.message import parse, plain_message
+from filterd.classifier.features.hashing import BODY_GROUPS, Group, Reader
+from filterd.classifier.features.tokens import Tokens, token_names, tokenize
+from filterd.message.parsing import parse, plain_message
 from tests.support import hostile
 from tests.support.corpora import corpus
 from tests.support.journeys import JOURNEYS, MESSAGE

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from filterd import pipeline
 from filterd.config import load_settings
+from filterd.filter import pipeline
 from tests.support.mail import GTUBE, compose, ham, newsletter, spam, write_folder
 from tests.support.maildirs import Maildir
 

@@ -71,7 +71,7 @@ def test_a_process_that_dies_is_replaced(serve, hop):
 
 
 def test_a_worker_that_hangs_is_replaced(serve, hop):
-    daemon = serve(wrapper=patched("from filterd.daemon import crew; crew.HUNG_AFTER = 2.5"))
+    daemon = serve(wrapper=patched("from filterd.daemon import pool; pool.HUNG_AFTER = 2.5"))
     (worker,) = daemon.workers
     os.kill(worker, signal.SIGSTOP)
     send(daemon.port(), mail.ham())
@@ -82,7 +82,7 @@ def test_a_worker_that_hangs_is_replaced(serve, hop):
 def test_nothing_outlives_a_killed_parent(serve, victim):
     # A stand-in for a long refit.
     keeper = "lambda *_: __import__('subprocess').run(['sleep', '120'])"
-    wrapper = patched(f"from filterd.daemon import crew; crew.keep_current = {keeper}")
+    wrapper = patched(f"from filterd.daemon import pool; pool.keep_current = {keeper}")
     daemon = serve("--workers", 2, "--metrics", "127.0.0.1:0", wrapper=wrapper)
     wait_until(lambda: descendants(daemon.keeper))
     parent = getattr(daemon, victim)

@@ -68,7 +68,7 @@ def test_the_watchdog_starves_while_the_workers_hang(serve, manager):
 
 def test_systemd_is_kept_waiting_through_the_first_learning(state, tmp_path):
     slow = (
-        "from filterd.daemon import crew; crew.catch_up = lambda *_: __import__('time').sleep(99)"
+        "from filterd.daemon import pool; pool.catch_up = lambda *_: __import__('time').sleep(99)"
     )
     manager = Manager(f"{tmp_path}/notify")
     daemon = Daemon(state, "--maildir", tmp_path, wrapper=patched(slow), env=manager.env).launch()

@@ -1,7 +1,7 @@
 import pytest
 
-from filterd.mail.stamp import stamp
-from filterd.policy import Verdict
+from filterd.filter.verdict import Verdict
+from filterd.message.stamp import stamp
 from tests.evaluation.page import Page
 from tests.support import mail
 

@@ -13,8 +13,8 @@ import uvloop
 from structlog.testing import LogCapture
 
 from filterd.config import Endpoint, Settings, parse_endpoint
-from filterd.policy.verdict import Action, Judgement, Verdict
-from filterd.protocols.doors import Doors
+from filterd.filter.verdict import Action, Judgement, Verdict
+from filterd.server.doors import Doors
 from tests.support.mailstack import ALICE, SENDER, wait_for
 
 HAM = b"From: friend@example.org\r\nSubject: Lunch\r\n\r\nNoon at the station?\r\n"

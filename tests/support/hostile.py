@@ -118,8 +118,8 @@ PADDED = {
 
 
 def main(names):
-    from filterd.classifier.tokens import token_names, tokenize
-    from filterd.mail.message import parse
+    from filterd.classifier.features.tokens import token_names, tokenize
+    from filterd.message.parsing import parse
 
     resource.setrlimit(resource.RLIMIT_DATA, (1000 * MB, 1000 * MB))
     resource.setrlimit(resource.RLIMIT_CPU, (60, 60))

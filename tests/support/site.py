@@ -1,11 +1,11 @@
 """A store and its pipeline in this process, for tests that would be slow as commands."""
 
+from filterd.filter.pipeline import Pipeline
 from filterd.learning.maildirs import scan_mailbox
 from filterd.learning.refit import live_site, refit
 from filterd.learning.scan import Mailbox
 from filterd.learning.teaching import lesson_from, record
-from filterd.mail.key import message_key
-from filterd.pipeline import Pipeline
+from filterd.message.key import message_key
 from filterd.store import reports
 from filterd.store.ledger import Run
 from tests.support.mail import ham, spam

@@ -18,14 +18,14 @@ from filterd.errors import FilterdError, UnavailableError
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class Scope:
     postfix_config: str | None = None
     dovecot_config: str | None = None
     skip: Collection[str] = ()
     send_to: str | None = None
 
 
-def examine(site: Site, request: Request) -> Iterator[tuple[str, Finding]]:
+def examine(site: Site, request: Scope) -> Iterator[tuple[str, Finding]]:
     """Each check's name with its findings, as they are made."""
     postfix: Postfix | None = None
 

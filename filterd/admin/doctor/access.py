@@ -13,7 +13,7 @@ from filterd.admin.doctor.finding import Finding, ok, problem, skipped, warning
 from filterd.admin.doctor.site import SERVICE_STATE, Account, Site
 from filterd.daemon.plan import check_serving
 from filterd.errors import ConfigError, StoreError
-from filterd.mail.maildir import MaildirTemplate, list_files, list_folders
+from filterd.mailbox.maildir import MaildirTemplate, list_files, list_folders
 from filterd.store.connection import open_store
 from filterd.store.state import State
 from filterd.store.tally import DAY

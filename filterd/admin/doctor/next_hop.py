@@ -11,10 +11,10 @@ from filterd.admin.doctor.finding import Finding, ok, problem, skipped, warning
 from filterd.admin.doctor.health import ANSWER_SECONDS
 from filterd.admin.doctor.site import Site
 from filterd.config import parse_endpoint
-from filterd.delivery.envelope import Origin, Party, Reply, encode
-from filterd.delivery.relay import Client, NextHop, probe
+from filterd.delivery.client import Client, NextHop, probe
 from filterd.errors import UnavailableError
-from filterd.policy.decision import GTUBE
+from filterd.filter.verdict import GTUBE
+from filterd.net.envelope import Address, Reply, Sender, encode
 
 
 def check_next_hop(site: Site, largest_message: int) -> Iterator[Finding]:
@@ -94,8 +94,8 @@ async def _send(hop: NextHop, recipient: str, message: bytes) -> Reply:
     client = await Client.connect(hop)
     try:
         # From the null sender, so that no bounce follows.
-        if (reply := await client.mail(Origin(Party("<>"), {}))).ok:
-            reply = await client.rcpt(Party(f"<{recipient}>"))
+        if (reply := await client.mail(Sender(Address("<>"), {}))).ok:
+            reply = await client.rcpt(Address(f"<{recipient}>"))
         return await anext(client.data([message], 1)) if reply.ok else reply
     finally:
         client.quit()

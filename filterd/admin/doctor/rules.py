@@ -9,8 +9,8 @@ from filterd.admin.doctor.finding import Finding, ok, skipped, warning
 from filterd.admin.doctor.postconf import Postfix
 from filterd.admin.doctor.postfix import own_hooks
 from filterd.admin.doctor.site import Site
-from filterd.mail.maildir import MaildirTemplate, list_files
-from filterd.mail.message import parse
+from filterd.mailbox.maildir import MaildirTemplate, list_files
+from filterd.message.parsing import parse
 
 _MAILBOXES = _MESSAGES_EACH = 10
 _HEADER_BYTES = 65_536

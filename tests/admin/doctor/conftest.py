@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from filterd.admin.doctor import Request, examine
+from filterd.admin.doctor import Scope, examine
 from filterd.admin.doctor.site import Account, survey
 from filterd.cli.doctor import CHECKS
 from filterd.config import load_settings
@@ -38,7 +38,7 @@ def doctor(state):
         settings = load_settings(str(config), overrides, state=str(state))
         site = survey(settings, str(config), user and Account.named(user))
         skip = set(CHECKS) - set(checks.split())
-        findings = [finding for _, finding in examine(site, Request(skip=skip, **request))]
+        findings = [finding for _, finding in examine(site, Scope(skip=skip, **request))]
         assert all(one.cure for one in findings if one.level in ("warning", "problem")), findings
         return "\n".join(f"{finding.level}: {finding.text}" for finding in findings)
 

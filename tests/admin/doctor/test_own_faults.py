@@ -17,8 +17,8 @@ from tests.support.next_hop import STALL, NextHop
 
 SPAMD = "listen=spamd://127.0.0.1:0"
 ALLOW = 'rules=[{sender = "example.org", action = "allow"}]'
-NO_KEEPER = "from filterd.daemon import crew; import time; "
-NO_KEEPER += "crew.keep_current = lambda *_: time.sleep(300)"
+NO_KEEPER = "from filterd.daemon import pool; import time; "
+NO_KEEPER += "pool.keep_current = lambda *_: time.sleep(300)"
 
 
 def test_a_mistyped_setting(filterd):

@@ -1,0 +1,151 @@
+"""The one place where a score, the rules and the settings become a verdict with an action."""
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from filterd import __version__
+from filterd.config import Settings
+from filterd.filter.rules import Match, Rules
+from filterd.message.parsing import Message
+
+SPAM_SCORE = 5.0
+TOP_SCORE = 9.9
+
+Label = Literal["spam", "ham", "unscored"]
+# The string by which administrators test a filter's installation.
+GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
+
+
+class Action(enum.StrEnum):
+    """What to do with a message besides stamping it."""
+
+    DELIVER = "deliver"
+    FOLDER = "folder"
+    REDIRECT = "redirect"
+    REJECT = "reject"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    label: Label
+    score: float = 0.0
+    probability: float = 0.0
+    margin: float = 0.0
+    required: float = SPAM_SCORE
+    action: Action = Action.DELIVER
+    # Both are words of ours, never text from mail or settings: Sieve rules look for "yes".
+    reason: str = ""
+    rule: str = ""
+    # A site's Sieve rule files flagged mail in Junk, which a tag-only recipient never sees.
+    tag_only: bool = False
+
+    @property
+    def is_spam(self) -> bool:
+        return self.label == "spam"
+
+    @property
+    def is_flagged(self) -> bool:
+        return self.is_spam and not self.tag_only
+
+    def headers(self, prefix: str) -> list[tuple[str, str]]:
+        answer = "Yes" if self.is_spam else "No"
+        status = f"{answer}, score={self.score:.1f} required={self.required:.1f}"
+        if self.reason:
+            status += f" reason={self.reason}"
+        if self.rule:
+            status += f" rule={self.rule}"
+        return [
+            (f"{prefix}Checker-Version", f"filterd {__version__}"),
+            *([(f"{prefix}Flag", "YES")] if self.is_flagged else []),
+            (f"{prefix}Score", f"{self.score:.1f}"),
+            (f"{prefix}Level", "*" * int(self.score)),
+            (f"{prefix}Status", status),
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """One message's verdicts: one for each recipient, in order, or the site's if none was named."""
+
+    verdicts: tuple[Verdict, ...]
+    message_id: str = ""
+    model: str = ""
+    fault: str = ""  # Why the message went unscored, for the log.
+
+    @property
+    def shared(self) -> Verdict:
+        """The verdict for one copy that serves every recipient: the mildest."""
+        return min(
+            self.verdicts,
+            key=lambda v: (v.is_spam, v.is_flagged, v.action is not Action.DELIVER, v.score),
+        )
+
+
+# (message, recipients). Never raises, and takes a bounded time.
+Judge = Callable[[bytes, Sequence[str]], Judgement]
+# (message, user, is it spam; None forgets) -> whether a label changed.
+# Waits for the database, and raises FilterdError.
+Teach = Callable[[bytes, str, bool | None], bool]
+
+
+class Score(NamedTuple):
+    """The classifier's word. With a `reason`, it had none."""
+
+    points: float = 0.0
+    probability: float = 0.0
+    margin: float = 0.0
+    reason: str = ""
+    # Without any overlay. One correction can lift a score, and refused mail cannot be rescued.
+    site_points: float = TOP_SCORE
+
+
+class Policy:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._rules = Rules(settings)
+
+    def decide(self, message: Message, recipient: str, score: Score) -> Verdict:
+        matches = list(self._rules.matching(recipient, message))
+        foremost = [match for match in matches if match.rule.action or match.rule.threshold][:1]
+        skip = _first(foremost, "skip")
+        listed = _first(matches, "allow", "block")
+        tag = _first(matches, "tag")
+        threshold = next((match for match in matches if match.rule.threshold), None)
+        required = (threshold and threshold.rule.threshold) or SPAM_SCORE
+        if skip:
+            return Verdict("unscored", required=required, rule=_name(skip))
+        if listed:
+            blocked = listed.rule.action == "block"
+            score = score._replace(
+                points=TOP_SCORE if blocked else 0.0, reason="", site_points=TOP_SCORE
+            )
+        elif message.mentions(GTUBE):
+            score = Score(TOP_SCORE, 1.0, max(score.margin, 1.0), "gtube")
+        label: Label = "spam" if score.points >= required else "unscored" if score.reason else "ham"
+        return Verdict(
+            label,
+            score.points,
+            score.probability,
+            score.margin,
+            required,
+            self._action(score) if label == "spam" and not tag else Action.DELIVER,
+            score.reason,
+            ",".join(dict.fromkeys(_name(match) for match in (listed, tag, threshold) if match)),
+            tag_only=tag is not None,
+        )
+
+    def _action(self, score: Score) -> Action:
+        action, points = self._settings.action_on_spam, min(score.points, score.site_points)
+        if action == "tag" or (action == "reject" and points < self._settings.reject_score):
+            return Action.DELIVER
+        return Action(action)
+
+
+def _first(matches: list[Match], *actions: str) -> Match | None:
+    return next((match for match in matches if match.rule.action in actions), None)
+
+
+def _name(match: Match) -> str:
+    return f"{match.rule.action or 'threshold'}:{match.number}"

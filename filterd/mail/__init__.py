@@ -1,1 +1,0 @@
-"""Reading messages and mailboxes, and editing a header block."""

@@ -1,0 +1,1 @@
+"""Where messages lie: Maildirs, mbox files and folder roles."""

@@ -1,0 +1,1 @@
+"""Reading one message, and editing its header block."""

@@ -1,0 +1,129 @@
+"""Reading a header block (RFC 5322), its encoded words (RFC 2047) and its parameters (RFC 2231).
+
+Nothing here raises, and each function takes time in proportion to a stated limit.
+"""
+
+import binascii
+import re
+from typing import NamedTuple
+
+from filterd.message.charsets import decode
+
+MAX_HEADER_BYTES = 512 * 1024
+MAX_FIELDS = 1000
+MAX_VALUE = 4096
+
+Fields = dict[str, list[str]]
+
+_EMPTY_LINE = re.compile(rb"\n\r?\n")
+_MBOX_LINE = re.compile(rb">?From (?![ \t]{0,80}:)[^\n]{0,1000}\n")
+_FIELD = re.compile(r"(?:([!-9;-~]{1,200}+)[ \t]*+:[ \t]*+)?([^\n]*+)\n")
+_ESSENTIAL = re.compile(
+    r"\n(from|to|subject|date|message-id|content-(?:type|transfer-encoding)) *+: *+([^\n]*)", re.I
+)
+_ENCODED_WORD = re.compile(r"=\?([^?\s*]{1,40})(?:\*[\w-]{0,20})?\?([bBqQ])\?([^?]*+)\?=")
+_PARAMETER = re.compile(r'[;\s]([\w-]{1,40}+)(\*\d{0,3}\*?)?\s*+=\s*+(?:"([^"]*+)"?|([^;\s]*+))')
+_ADDRESS_PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"|<[^<>()]*+>|[^"()<,;\\]++|\\?.')
+_ADDRESS = re.compile(r"[^\s<>@(),;:]++@[^\s<>@(),;:\"]++")
+
+
+class Header(NamedTuple):
+    fields: Fields  # By name in lower case; values top first, unfolded.
+    stray: str  # Lines that are no field. MTAs differ on them, and some make them body text.
+    body: int  # Where the body starts.
+    whole: bool  # False if a limit was met.
+
+
+def read_header(raw: bytes, start: int, end: int, limit: int = MAX_HEADER_BYTES) -> Header:
+    """The header block at `start`. What lies past `limit` bytes counts as body."""
+    if mbox_line := _MBOX_LINE.match(raw, start, end):
+        start = mbox_line.end()
+    if raw.startswith((b"\n", b"\r\n"), start, end):
+        return Header({}, "", raw.index(b"\n", start) + 1, True)
+    stop = min(end, start + limit)
+    found = _EMPTY_LINE.search(raw, start, stop)
+    last, body = found.span() if found else (stop, stop)
+    text = raw[start:last].replace(b"\r", b"").decode("utf-8", "replace")
+    text = text.replace("\n ", " ").replace("\n\t", "\t") + "\n"
+    whole = bool(found) or stop == end
+    if len(text) <= MAX_FIELDS or text.count("\n") <= MAX_FIELDS:
+        lines = _FIELD.findall(text)
+    else:
+        # A flood of fields must not hide those that say how to read the body.
+        cut = len(text) - len(text.split("\n", MAX_FIELDS)[-1])
+        lines = _FIELD.findall(text, 0, cut) + _ESSENTIAL.findall(text, cut - 1)[:MAX_FIELDS]
+        whole = False
+    fields: Fields = {}
+    for name, value in lines:
+        fields.setdefault(name.lower(), []).append(value[:MAX_VALUE].rstrip())
+    stray = "\n".join(fields.pop("")).strip() if "" in fields else ""
+    return Header(fields, stray, body, whole)
+
+
+def decode_base64(data: bytes) -> bytes:
+    """As leniently as mail readers do: a missing or spare last character costs nothing."""
+    try:
+        return binascii.a2b_base64(data + b"==")
+    except binascii.Error:
+        return binascii.a2b_base64(data + b"A==")
+
+
+def decode_words(value: str) -> str:
+    """`value` with its encoded words decoded."""
+    if "=?" not in value:
+        return value
+    text, *pieces = _ENCODED_WORD.split(value)
+    pending = b""
+    for at in range(0, len(pieces), 4):
+        charset, encoding, word, after = pieces[at : at + 4]
+        data = word.encode()
+        pending += decode_base64(data) if encoding in "bB" else binascii.a2b_qp(data, header=True)
+        adjacent = at + 4 < len(pieces) and not after.strip()
+        # Some senders split one character between two words.
+        if not adjacent or pieces[at + 4].lower() != charset.lower():
+            text += decode(pending, charset) + ("" if adjacent else after)
+            pending = b""
+    return text
+
+
+def parameters(value: str) -> dict[str, str]:
+    """The parameters of a Content-Type or Content-Disposition, by name in lower case."""
+    found: dict[str, str] = {}
+    for name, section, quoted, bare in _PARAMETER.findall(value):
+        name, text = name.lower(), quoted or bare
+        if not section:
+            found.setdefault(name, text)
+            continue
+        if section.endswith("*"):
+            *labels, text = text.split("'", 2)
+            data = binascii.a2b_qp(text.replace("=", "=3D").replace("%", "=").encode())
+            text = decode(data, labels[0] if labels else "")
+        found[name] = text if section.strip("*") in ("", "0") else found.get(name, "") + text
+    return found
+
+
+def mailboxes(value: str) -> list[tuple[str, str]]:
+    """The (display name, address in lower case) pairs in a field's undecoded value.
+
+    An address inside quotes or a comment is part of the name, as mail readers show it.
+    """
+    found: list[tuple[str, str]] = []
+    name, bare = "", ""
+    angled: list[str] = []
+    comments = 0  # They nest.
+    for piece in [*_ADDRESS_PIECE.findall(value), ""]:
+        if piece == "(" or (comments and piece):
+            comments += (piece == "(") - (piece == ")")
+            name += piece.strip("()") or " "
+        elif piece in ("", ",", ";"):
+            addresses = angled or [word for word in bare.replace(":", " ").split() if "@" in word]
+            shown = (name + bare if angled else name).strip()
+            found += [(shown, a.lower()) for a in addresses if _ADDRESS.fullmatch(a)]
+            name, bare, angled = "", "", []
+        elif piece[0] == "<":
+            angled.append(piece[1:-1].strip())
+        elif piece[0] == '"':
+            name += piece[1:-1] + " "
+        else:
+            bare += piece
+    return found

@@ -1,0 +1,48 @@
+"""What filters wrote on a stored message: filterd's own stamp, and any other filter's mark."""
+
+import re
+from typing import NamedTuple
+
+from filterd.config import DEFAULT_PREFIX
+from filterd.message.parsing import Message
+
+# Header, how it starts on spam, how it starts on ham.
+_STANDARD_MARKS = (("x-spam-flag", "yes", "no"), ("x-spam-status", "yes", "no"))
+_OTHER_MARKS = (
+    ("x-spam", "yes", "no"),
+    ("x-bogosity", "spam|yes", "ham|no|unsure"),
+    ("x-rspamd-action", "add header|rewrite subject|reject", "no action|greylist"),
+    ("x-spamd-result", "default: true", "default: false"),
+    ("x-dspam-result", "spam", "innocent|whitelisted"),
+    ("subject", r"\*+ ?spam ?\*+|\[spam\]", "(?!)"),
+)
+
+
+class Marks(NamedTuple):
+    ours: bool | None  # Whether filterd called it spam; None if filterd did not judge it.
+    flagged: bool  # Whether filterd also asked for it to go to Junk.
+    other: bool | None  # Whether another filter called it spam; None if none left a mark.
+    score: float | None = None  # filterd's.
+
+
+def read_marks(message: Message, prefix: str = DEFAULT_PREFIX) -> Marks:
+    prefix = prefix.lower()
+    stamped = message.header(f"{prefix}checker-version").startswith("filterd")
+    status = message.header(f"{prefix}status") if stamped else ""
+    judged = bool(status) and "reason=" not in status and "rule=skip" not in status
+    is_standard = stamped and prefix == DEFAULT_PREFIX.lower()
+    opinions = []
+    for name, on_spam, on_ham in _STANDARD_MARKS + _OTHER_MARKS:
+        values = message.headers(name)
+        if is_standard and (name == "x-spam-status" or (name == "x-spam-flag" and "Yes" in status)):
+            values = values[1:]
+        for value in values:
+            if found := re.match(f"({on_spam})|{on_ham}", value.strip(), re.I):
+                opinions.append(bool(found[1]))
+    score = re.search(r"score=(\d\.\d)", status)
+    return Marks(
+        ours=status.startswith("Yes") if judged else None,
+        flagged=judged and status.startswith("Yes") and bool(message.header(f"{prefix}flag")),
+        other=any(opinions) if opinions else None,
+        score=float(score[1]) if score and judged else None,
+    )

@@ -1,0 +1,188 @@
+"""Walking a message's MIME tree (RFC 2046) without copying it, and decoding its text parts.
+
+Past a limit the walk does not fail: what it could not take apart becomes one plain-text part.
+"""
+
+import binascii
+import functools
+import itertools
+import re
+from typing import NamedTuple
+
+from filterd.message.charsets import decode
+from filterd.message.headers import Fields, decode_base64, decode_words, parameters, read_header
+
+MAX_DEPTH = 20
+MAX_PARTS = 250
+_PART_HEADER_BYTES = 128 * 1024  # For all parts together.
+_PARAMETER_BYTES = 600
+_SEARCH_BYTES = 8 * 1024 * 1024  # Base64 has no "-", so skipping it is charged a sixteenth.
+_WINDOW = 256 * 1024
+_FALSE_BOUNDARIES = 2000
+
+_TYPE = re.compile(r"[\w.+-]{1,30}/[\w.+-]{1,80}")
+_BOUNDARY_END = re.compile(rb"(--)|[ \t]{0,200}+\r?(?:\n|\Z)")
+_QUOTED_FROM = re.compile(rb"\n>++From ")
+_META_CHARSET = re.compile(rb"""<meta[^<>]{0,200}?charset=["']?([\w-]{1,40})""", re.I)
+
+
+class Part(NamedTuple):
+    type: str
+    start: int
+    end: int
+    charset: str = ""
+    encoding: str = ""
+    filename: str = ""
+    shown: bool = True  # False in an alternative that a mail reader passes over.
+
+    @property
+    def is_text(self) -> bool:
+        return self.type.startswith("text/")
+
+
+class Walk:
+    """`parts` holds containers and leaves in the order written. `whole` is False past a limit."""
+
+    def __init__(self, raw: bytes, fields: Fields, body: int) -> None:
+        self.parts: list[Part] = []
+        self.whole = True
+        self._raw = raw
+        self._header_bytes = _PART_HEADER_BYTES
+        self._search_bytes = _SEARCH_BYTES
+        self._false_boundaries = _FALSE_BOUNDARIES
+        self._visit(fields, body, len(raw), 0, "text/plain")
+
+    def _visit(self, fields: Fields, start: int, end: int, depth: int, default: str) -> None:
+        kind, charset, encoding, filename, boundary = _describe(
+            _first(fields, "content-type") or default,
+            _first(fields, "content-transfer-encoding"),
+            _first(fields, "content-disposition"),
+        )
+        self.parts.append(Part(kind, start, end, charset, encoding, filename))
+        if kind.startswith("multipart/"):
+            self._split(kind, boundary, start, end, depth + 1)
+        elif kind in ("message/rfc822", "message/global") and encoding != "base64":
+            self._enter(start, end, depth + 1, "text/plain")
+
+    def _enter(self, start: int, end: int, depth: int, default: str) -> None:
+        if depth > MAX_DEPTH or self._header_bytes <= 0:
+            self._give_up(start, end)
+            return
+        header = read_header(self._raw, start, end, self._header_bytes)
+        self._header_bytes -= header.body - start
+        self.whole &= header.whole
+        body = header.body if header.fields or not header.stray else start
+        self._visit(header.fields, body, end, depth, default)
+
+    def _give_up(self, start: int, end: int) -> None:
+        self.whole = False
+        self.parts.append(Part("text/plain", start, end))
+
+    def _split(self, kind: str, boundary: str, start: int, end: int, depth: int) -> None:
+        delimiter = b"\n--" + boundary.rstrip().encode()
+        default = "message/rfc822" if kind == "multipart/digest" else "text/plain"
+        found = self._next_boundary(delimiter, max(start - 1, 0), end) if boundary else None
+        if not found or found[2]:
+            self.parts.append(Part("text/plain", start, end))
+            return
+        children = []
+        while found and not found[2]:
+            opening = found[1]
+            if len(self.parts) >= MAX_PARTS:
+                self._give_up(opening, end)
+                break
+            found = self._next_boundary(delimiter, opening - 1, end)
+            children.append(len(self.parts))
+            self._enter(opening, max(opening, found[0]) if found else end, depth, default)
+        if kind == "multipart/alternative" and children:
+            self._choose_alternative(children)
+
+    def _choose_alternative(self, children: list[int]) -> None:
+        """Readers show the last alternative that has HTML, else the last that has text."""
+        parts, best, best_rank = self.parts, range(0), 0
+        for first, end in itertools.pairwise([*children, len(parts)]):
+            types = {part.type for part in parts[first:end]}
+            rank = 2 if "text/html" in types else "text/plain" in types
+            if rank >= best_rank:
+                best, best_rank = range(first, end), rank
+        for number in range(children[0], len(parts)):
+            if number not in best and parts[number].shown:
+                parts[number] = Part(*parts[number][:6], False)
+
+    def _next_boundary(self, delimiter: bytes, at: int, end: int) -> tuple[int, int, bool] | None:
+        """Where the next boundary line starts and ends, and whether it is the closing one."""
+        while self._false_boundaries and (at := self._find(delimiter, at, end)) >= 0:
+            if rest := _BOUNDARY_END.match(self._raw, at + len(delimiter), end):
+                return at, rest.end(), bool(rest[1])
+            self._false_boundaries -= 1
+            at += 1
+        return None
+
+    def _find(self, delimiter: bytes, at: int, end: int) -> int:
+        raw = self._raw
+        while self._search_bytes > 0:
+            dash = raw.find(b"-", at + 1, end)
+            self._search_bytes -= ((dash if dash >= 0 else end) - at) // 16
+            if dash < 0:
+                return -1
+            at = dash - 1
+            stop = min(end, at + _WINDOW)
+            found = raw.find(delimiter, at, min(end, stop + len(delimiter)))
+            self._search_bytes -= (found if found >= 0 else stop) - at
+            if found >= 0 or stop == end:
+                return found
+            at = stop
+        # Padding comes before what it hides, so the message's end is still searched.
+        self.whole = False
+        return raw.find(delimiter, max(at, len(raw) - _WINDOW), end)
+
+
+def _first(fields: Fields, name: str) -> str:
+    return fields[name][0][:_PARAMETER_BYTES] if name in fields else ""
+
+
+@functools.lru_cache(maxsize=256)
+def _describe(content_type: str, encoding: str, disposition: str) -> tuple[str, str, str, str, str]:
+    """A part's type, charset, transfer encoding, file name and boundary."""
+    named = _TYPE.match(content_type)
+    options = parameters(disposition) | parameters(content_type)
+    return (
+        named[0].lower() if named else "text/plain",
+        options.get("charset", "")[:40].strip("' "),
+        encoding[:20].lower().strip('"; '),
+        decode_words(options.get("filename") or options.get("name", "")),
+        options.get("boundary", ""),
+    )
+
+
+def read_text(raw: bytes, part: Part, limit: int) -> str:
+    """The part's text. Of one longer than `limit` encoded bytes, its start and its end."""
+    head, tail = _excerpt(raw, part.start, part.end, limit)
+    if part.encoding == "base64":
+        tail = b"".join(tail.split())
+        data = decode_base64(head) + decode_base64(tail[len(tail) % 4 :])
+    elif part.encoding == "quoted-printable":
+        data = binascii.a2b_qp(head + tail)
+    else:
+        data = head + tail
+    charset = part.charset
+    if not charset and part.type == "text/html" and (meta := _META_CHARSET.search(data, 0, 1024)):
+        charset = meta[1].decode()
+    return decode(data, charset)
+
+
+def _excerpt(raw: bytes, start: int, end: int, limit: int) -> tuple[bytes, bytes]:
+    """Cut after undoing what mailboxes do to lines, so that every copy is cut at the same place."""
+    if end - start <= 2 * limit:
+        data = raw[start:end]
+    else:
+        data = raw[start : start + limit] + raw[end - limit : end]
+    if b"\r" in data:
+        data = data.translate(None, b"\r")
+    if b">From " in data:
+        data = _QUOTED_FROM.sub(b"\nFrom ", b"\n" + data)[1:]
+    data = data.rstrip(b"\n")
+    if len(data) <= limit:
+        return data, b""
+    half = limit // 2
+    return data[:half], data[len(data) - half :]

@@ -1,0 +1,81 @@
+"""A message, parsed to be read, never to be written. Bounded in time and memory; never raises."""
+
+from functools import cached_property
+
+from filterd.message.headers import MAX_VALUE, Fields, decode_words, mailboxes, read_header
+from filterd.message.mime import Part, Walk, read_text
+
+# Encoded bytes that are read of all text parts together. HTML can hide padding, so it gets more.
+MAX_PLAIN_BYTES = 64 * 1024
+MAX_HTML_BYTES = 1024 * 1024
+
+
+class Message:
+    """`parts` is the MIME tree, flattened; `texts` has each text part with its decoded content.
+
+    `whole` is False if the message passed a limit on fields, parts or depth.
+    """
+
+    def __init__(
+        self, fields: Fields, parts: list[Part], texts: list[tuple[Part, str]], whole: bool
+    ) -> None:
+        self.fields, self.parts, self.texts, self.whole = fields, parts, texts, whole
+
+    def header(self, name: str) -> str:
+        """The first value of the field `name` (in lower case), decoded; "" if there is none."""
+        return decode_words(self.fields[name][0]) if name in self.fields else ""
+
+    def headers(self, name: str) -> list[str]:
+        """Every value, top first, unfolded but not decoded."""
+        return self.fields.get(name, [])
+
+    @cached_property
+    def sender(self) -> str:
+        """The From address in lower case; "" unless there is certainly just one."""
+        values = self.headers("from")
+        is_certain = len(values) == 1 and self.whole and len(values[0]) < MAX_VALUE // 2
+        found = mailboxes(values[0]) if is_certain else []
+        return found[0][1] if len(found) == 1 else ""
+
+    @cached_property
+    def delivered(self) -> int:
+        """Unix time by the top Received field, else by Date; 0 if neither tells."""
+        from email.utils import (
+            mktime_tz,
+            parsedate_tz,
+        )  # Slow to import, and scoring needs no date.
+
+        for value in self.headers("received")[:1] + self.headers("date")[:1]:
+            try:
+                date = parsedate_tz(value.rpartition(";")[2][:100])
+                if date and 0 < (time := mktime_tz(date)) < 2**37:
+                    return time
+            except (ValueError, OverflowError, IndexError):
+                continue
+        return 0
+
+    def mentions(self, text: str) -> bool:
+        return any(text in content for _, content in self.texts)
+
+
+def parse(raw: bytes) -> Message:
+    header = read_header(raw, 0, len(raw))
+    walk = Walk(raw, header.fields, header.body)
+    readable = [part for part in walk.parts if part.is_text and part.end > part.start]
+    pages = sum(part.type == "text/html" for part in readable)
+    texts = [(_PLAIN, header.stray[:MAX_PLAIN_BYTES])] if header.stray else []
+    for part in readable:
+        if part.type == "text/html":
+            share = MAX_HTML_BYTES // pages
+        else:
+            share = MAX_PLAIN_BYTES // (len(readable) - pages)
+        texts.append((part, read_text(raw, part, share)))
+    return Message(header.fields, walk.parts, texts, header.whole and walk.whole)
+
+
+def plain_message(body: str) -> Message:
+    """A message that is only this text: it has no header and no structure."""
+    return Message({}, [], [(_PLAIN, body[:MAX_PLAIN_BYTES])], True)
+
+
+_PLAIN = Part("text/plain", 0, 0)

@@ -1,0 +1,1 @@
+"""What the doors and the ways out share: streams, envelopes, line ends, TLS."""

@@ -1,0 +1,80 @@
+"""What is noted of each message as it passes: its one log line, and its count in the metrics."""
+
+import re
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from filterd.filter.verdict import Judgement, Verdict
+from filterd.net.envelope import Reply
+
+Result = Literal["delivered", "deferred", "refused", "aborted"]
+
+_TOP_RECEIVED_ID = re.compile(rb"Received:(?:[^\n]|\n[ \t]){0,1000}?\sid ([\w.-]{1,64})")
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    door: str
+    verdict: str | None  # "spam", "ham" or "unscored"; None if it never got that far.
+    result: str  # A `Result`.
+    next_hop_failed: bool
+    seconds: float
+
+
+@dataclass(slots=True)
+class Record:
+    """Filled in as the message goes. It holds no text from the body."""
+
+    door: str
+    client: str
+    sender: str = ""
+    queue_id: str = ""
+    size: int = 0
+    judgement: Judgement | None = None
+    recipients: list[dict[str, object]] = field(default_factory=list)
+    result: Result = "aborted"
+    reply: str = ""
+    error: str = ""
+    next_hop_failed: bool = False
+    started: float = field(default_factory=time.monotonic)
+
+    def note_recipient(self, address: str, verdict: Verdict | None = None, **more: str) -> None:
+        entry: dict[str, object] = {"address": address}
+        if verdict:
+            entry |= {"verdict": verdict.label, "score": verdict.score}
+            more = {"action": verdict.action, "reason": verdict.reason, "rule": verdict.rule} | more
+        self.recipients.append(entry | {name: text for name, text in more.items() if text})
+
+    def note_reply(self, reply: Reply) -> None:
+        self.result = "delivered" if reply.ok else "refused" if reply.permanent else "deferred"
+        self.reply = str(reply)
+
+    def note_queue_id(self, raw: bytes) -> None:
+        """An MTA that has not told its queue id has still written it in the top header."""
+        if not self.queue_id and (found := _TOP_RECEIVED_ID.match(raw)):
+            self.queue_id = found[1].decode()
+
+    def outcome(self) -> Outcome:
+        verdict = self.judgement.shared.label if self.judgement else None
+        seconds = time.monotonic() - self.started
+        return Outcome(self.door, verdict, self.result, self.next_hop_failed, seconds)
+
+    def fields(self, outcome: Outcome) -> dict[str, object]:
+        judgement = self.judgement or Judgement(())
+        fields = {
+            "result": self.result,
+            "verdict": outcome.verdict,
+            "queue_id": self.queue_id,
+            "message_id": judgement.message_id,
+            "sender": self.sender,
+            "recipients": self.recipients,
+            "reply": self.reply,
+            "model": judgement.model,
+            "door": self.door,
+            "client": self.client,
+            "size": self.size,
+            "seconds": round(outcome.seconds, 4),
+        }
+        troubles = {"fault": judgement.fault, "error": self.error}
+        return fields | {name: text for name, text in troubles.items() if text}

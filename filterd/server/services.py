@@ -1,0 +1,119 @@
+"""What every connection of one worker shares."""
+
+import ipaddress
+import socket
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from filterd.config import Settings
+from filterd.delivery.client import ConnectionCache, NextHop
+from filterd.delivery.maildir import MaildirTransport
+from filterd.delivery.relay import RelayTransport
+from filterd.delivery.transport import Transport
+from filterd.filter.verdict import Judge, Teach
+from filterd.log import Logger
+from filterd.mailbox.maildir import MaildirTemplate
+from filterd.net.envelope import Reply
+from filterd.net.tls import listener_context
+from filterd.server.record import Outcome, Record
+from filterd.server.spool import MemoryBudget, Spool
+
+MAX_RECIPIENTS = 1000
+TOO_MANY_RECIPIENTS = Reply(452, f"4.5.3 No more than {MAX_RECIPIENTS} recipients a message")
+REJECTED = Reply(550, "5.7.1 Message refused as spam")
+UNIX_CLIENT = "unix"
+_EVERY_LOOPBACK = ("127.0.0.0/8",)
+_THIS_MACHINE = ("127.0.0.1", "::1")
+_REMEMBERED = 10_000
+
+
+class DeferredRecipients:
+    def __init__(self) -> None:
+        self._pairs: dict[int, None] = {}  # Oldest first. A collision costs one retry.
+
+    def remember(self, sender: str, recipients: Iterable[str]) -> None:
+        self._pairs |= dict.fromkeys(hash((sender, recipient)) for recipient in recipients)
+        while len(self._pairs) > _REMEMBERED:
+            del self._pairs[next(iter(self._pairs))]
+
+    def sits_out(self, sender: str, recipient: str) -> bool:
+        """True once for each time that the pair was remembered."""
+        pair = hash((sender, recipient))
+        found = pair in self._pairs
+        self._pairs.pop(pair, None)
+        return found
+
+
+class Clients:
+    """This machine, and the named networks. File permissions guard a Unix socket."""
+
+    def __init__(self, networks: Sequence[str]) -> None:
+        self._networks = [
+            ipaddress.ip_network(network, strict=False)
+            for network in (*_THIS_MACHINE, *(networks or _EVERY_LOOPBACK))
+        ]
+
+    def __contains__(self, client: str) -> bool:
+        if client == UNIX_CLIENT or client in _THIS_MACHINE:
+            return True
+        address = ipaddress.ip_address(client)
+        if isinstance(address, ipaddress.IPv6Address):
+            address = address.ipv4_mapped or address
+        return any(address in network for network in self._networks)
+
+
+class Services:
+    def __init__(
+        self,
+        settings: Settings,
+        judge: Judge,
+        teach: Teach,
+        log: Logger,
+        observe: Callable[[Outcome], None],
+    ) -> None:
+        self.settings = settings
+        self.judge = judge
+        self.teach = teach
+        self.log = log
+        self.hostname = socket.gethostname()  # getfqdn() would wait for DNS.
+        self.tls = listener_context(settings)
+        self.next_hop = NextHop.of(settings) if settings.relay else None
+        self.deferred = DeferredRecipients()
+        self.teachers = Clients(settings.learning_clients)
+        # Labels may wait for the database, and must not use up the threads that mail needs.
+        self.teaching_thread = ThreadPoolExecutor(1, "teach")
+        self.too_large = Reply(
+            552, f"5.3.4 Message larger than the limit of {settings.max_message_size} bytes"
+        )
+        self._maildirs = MaildirTemplate(settings.maildir) if settings.maildir else None
+        self._budget = MemoryBudget(settings.relay_timeout)
+        self._cache = ConnectionCache()
+        self._observe = observe
+
+    def close(self) -> None:
+        self._cache.close()
+        self.teaching_thread.shutdown()
+
+    def new_transport(self) -> Transport | None:
+        if self.next_hop:
+            return RelayTransport(self.next_hop, self._cache)
+        return MaildirTransport(self._maildirs) if self._maildirs else None
+
+    def new_spool(self) -> Spool:
+        return Spool(self._budget, self.settings.max_message_size)
+
+    def finish(self, record: Record) -> None:
+        outcome = record.outcome()
+        troubled = record.error or (record.judgement and record.judgement.fault)
+        (self.log.warning if troubled else self.log.info)("message", **record.fields(outcome))
+        try:
+            self._observe(outcome)
+        except Exception:  # The message has been answered for; a count must not change that.
+            self.log.exception("bug")
+
+    def explain(self, error: Exception) -> str:
+        """The log's words for a fault. One that is not the system's is ours, and needs a trace."""
+        if isinstance(error, OSError):
+            return str(error)
+        self.log.error("bug", exc_info=error)
+        return f"a bug in filterd ({type(error).__name__})"

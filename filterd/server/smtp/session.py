@@ -1,0 +1,259 @@
+"""One SMTP or LMTP connection (RFC 5321, RFC 2033).
+
+aiosmtpd runs the command loop and the simple commands. The rest is replaced, since as it comes
+it rewrites addresses, refuses long lines and DSN, answers 500 to a fault, answers LMTP once for
+all recipients, and cancels a delivery when its client hangs up.
+"""
+
+import asyncio
+import contextlib
+import logging
+import re
+from collections import defaultdict
+from typing import Any
+
+from aiosmtpd.smtp import SMTP
+
+from filterd.net.envelope import OK, TRY_LATER, Reply, Sender, encode
+from filterd.net.stream import Hangup, PeerError, Silence, Stopping, Stream
+from filterd.server.record import Record
+from filterd.server.services import Services
+from filterd.server.smtp.codec import (
+    XFORWARD_ATTRIBUTES,
+    DataReader,
+    declared_size,
+    parse_address,
+    parse_xforward,
+)
+from filterd.server.smtp.transaction import Transaction
+
+# RFC 5321 asks for 512 bytes and each extension adds some; Postfix allows 2,048.
+MAX_COMMAND = 4096
+# A longer command gets a 500 and the session goes on; a line this long ends it.
+_MAX_LINE = 64 * 1024
+_MAX_REPLY = 510
+_UNPRINTABLE = re.compile(rb"[^ -~]")
+_COMMANDS = ("MAIL", "RCPT", "DATA", "RSET", "NOOP", "QUIT", "VRFY", "XFORWARD", "STARTTLS")
+
+# aiosmtpd's own log repeats what clients send, as it is.
+logging.getLogger("mail.log").disabled = True
+
+
+def refusal(reason: str) -> bytes:
+    """What a client that will not be served is told. A 5xx could bounce its mail."""
+    return bytes(Reply(421, f"4.3.2 {reason}"))
+
+
+async def serve_smtp(services: Services, stream: Stream, client: str) -> None:
+    await _Session(services, stream, client, "smtp").run()
+
+
+async def serve_lmtp(services: Services, stream: Stream, client: str) -> None:
+    await _Session(services, stream, client, "lmtp").run()
+
+
+class _CommandStream:
+    """A stream, as the reader and writer that aiosmtpd's loop expects."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._closed = False
+
+    async def readuntil(self) -> bytes:
+        if self._closed:
+            raise Hangup("connection closed")
+        return await self._stream.read_line(_MAX_LINE)
+
+    def close(self) -> None:
+        self._closed = True  # The stream stays open for a last reply.
+
+
+class _NoHooks:
+    """aiosmtpd's handler. It is searched at each connection, so it shows nothing."""
+
+    def __dir__(self) -> list[str]:
+        return []
+
+
+class _Session(SMTP):
+    command_size_limit = MAX_COMMAND
+    command_size_limits = defaultdict(lambda: MAX_COMMAND)  # noqa: RUF012 (aiosmtpd's design)
+
+    def __init__(self, services: Services, stream: Stream, client: str, door: str) -> None:
+        self._door = door
+        self._services = services
+        self._stream = stream
+        self._client = client
+        self._way_out = services.new_transport()
+        self._forwarded: dict[str, str] = {}
+        self._transaction: Transaction | None = None
+        self._greeted = self._deferring = self._in_data = False
+        super().__init__(
+            _NoHooks(),
+            hostname=services.hostname,
+            ident="LMTP filterd" if door == "lmtp" else "ESMTP filterd",
+            enable_SMTPUTF8=True,
+            loop=asyncio.get_running_loop(),
+        )
+        commands: Any = _CommandStream(stream)
+        self._reader = self._writer = self.transport = commands
+        self.session = self._create_session()
+
+    def __dir__(self) -> list[str]:
+        """aiosmtpd looks here for its commands, anew and slowly for each connection."""
+        greetings = ("LHLO",) if self._door == "lmtp" else ("EHLO", "HELO")
+        return [f"smtp_{command}" for command in (*greetings, *_COMMANDS)]
+
+    async def run(self) -> None:
+        try:
+            await self._handle_client()
+        except Hangup as hangup:
+            if self._transaction:
+                self._transaction.record.error = self._transaction.record.error or str(hangup)
+            if isinstance(hangup, Silence | Stopping | PeerError):
+                self._stream.write(refusal(f"Closing the connection: {hangup}"))
+            if isinstance(hangup, PeerError):
+                raise
+        finally:
+            self._set_rset_state()
+            if self._way_out:
+                self._way_out.close()
+
+    async def push(self, status: str | bytes) -> None:
+        line = encode(status) if isinstance(status, str) else status
+        # aiosmtpd quotes an unknown command back, whatever it holds.
+        self._stream.write(_UNPRINTABLE.sub(b"?", line[:_MAX_REPLY]) + b"\r\n")
+
+    async def handle_exception(self, error: Exception) -> str:
+        explanation = self._services.explain(error)
+        if self._transaction:
+            self._transaction.record.error = explanation
+            self._transaction.record.note_reply(TRY_LATER)
+        if self._way_out:
+            self._way_out.close()
+        if self._in_data:
+            self.transport = None  # The rest of the message must not be read as commands.
+        self._set_rset_state()
+        self._deferring = True
+        return str(TRY_LATER)
+
+    def _reset_timeout(self, duration: float | None = None) -> None:
+        """The stream has an idle timer. aiosmtpd's would run on through DATA and delivery."""
+
+    def _set_rset_state(self) -> None:
+        transaction, self._transaction = self._transaction, None
+        self._forwarded = {}
+        self._stream.busy = self._deferring = self._in_data = False
+        if transaction:
+            transaction.finish()
+
+    def _answer(self, reply: Reply) -> None:
+        self._stream.write(bytes(reply))
+
+    def _answer_step(self, reply: Reply) -> None:
+        self._deferring = self._deferring or reply == TRY_LATER
+        self._answer(reply)
+
+    def _answer_out_of_order(self, problem: str) -> None:
+        """Commands pipelined behind a fault of ours are not the client's mistake."""
+        self._answer(TRY_LATER if self._deferring else Reply(503, f"5.5.1 {problem}"))
+
+    async def smtp_HELO(self, hostname: str | None) -> None:
+        self._greet(hostname, [])
+
+    async def smtp_EHLO(self, hostname: str | None) -> None:
+        services = self._services
+        offers = [
+            "PIPELINING",
+            f"SIZE {services.settings.max_message_size}",
+            "8BITMIME",
+            "SMTPUTF8",
+            "ENHANCEDSTATUSCODES",
+            " ".join(("XFORWARD", *XFORWARD_ATTRIBUTES)),
+        ]
+        # To offer DSN is to promise the notices, and a mailbox sends none.
+        if services.next_hop and services.next_hop.endpoint.protocol == "smtp":
+            offers.append("DSN")
+        if services.tls and not self._stream.secure:
+            offers.append("STARTTLS")
+        self._greet(hostname, offers)
+
+    smtp_LHLO = smtp_EHLO
+
+    def _greet(self, hostname: str | None, offers: list[str]) -> None:
+        if not hostname:
+            return self._answer(Reply(501, "5.5.4 The greeting needs your host name"))
+        self._set_rset_state()
+        self._greeted = True
+        return self._answer(Reply(250, "\n".join((self.hostname, *offers))))
+
+    async def smtp_STARTTLS(self, arg: str | None) -> None:
+        if not self._services.tls or self._stream.secure:
+            return self._answer(Reply(454, "4.7.0 TLS is not available"))
+        self._set_rset_state()
+        self._greeted = False
+        self._answer(Reply(220, "2.0.0 Ready to start TLS"))
+        return await self._stream.start_tls(self._services.tls)
+
+    async def smtp_XFORWARD(self, arg: str | None) -> None:
+        if self._transaction:
+            return self._answer(Reply(503, "5.5.1 XFORWARD comes before MAIL"))
+        if not (attributes := parse_xforward(arg or "")):
+            return self._answer(Reply(501, "5.5.4 Syntax: XFORWARD attribute=value"))
+        self._forwarded |= attributes
+        return self._answer(OK)
+
+    async def smtp_MAIL(self, arg: str | None) -> None:
+        if not self._greeted or self._transaction:
+            problem = "Nested MAIL command" if self._greeted else "Say hello first"
+            return self._answer(Reply(503, f"5.5.1 {problem}"))
+        if not (sender := parse_address("FROM:", arg or "")):
+            return self._answer(Reply(501, "5.5.4 Syntax: MAIL FROM:<address>"))
+        record = Record(self._door, self._client, sender.address)
+        if not self._way_out:
+            record.error = "neither relay nor maildir is set, so mail has nowhere to go"
+            reply = TRY_LATER
+        elif declared_size(sender) > self._services.settings.max_message_size:
+            reply = self._services.too_large
+        else:
+            origin = Sender(sender, self._forwarded)
+            self._transaction = Transaction(self._services, self._way_out, origin, record)
+            self._stream.busy = True
+            reply = await self._transaction.begin()
+        if not reply.ok:
+            record.note_reply(reply)
+            if not self._transaction:
+                self._services.finish(record)
+            self._set_rset_state()
+        return self._answer_step(reply)
+
+    async def smtp_RCPT(self, arg: str | None) -> None:
+        if not self._transaction:
+            return self._answer_out_of_order("MAIL comes first")
+        if not (recipient := parse_address("TO:", arg or "")):
+            return self._answer(Reply(501, "5.5.4 Syntax: RCPT TO:<address>"))
+        return self._answer_step(await self._transaction.add(recipient))
+
+    async def smtp_DATA(self, arg: str | None) -> None:
+        if not self._transaction or not self._transaction.recipients:
+            return self._answer_out_of_order("No recipient has been accepted")
+        self._answer(Reply(354, "End data with <CR><LF>.<CR><LF>"))
+        self._in_data = True
+        with contextlib.closing(self._services.new_spool()) as spool:
+            reader, rest = DataReader(), None
+            while rest is None:
+                content, rest = reader.feed(await self._stream.read())
+                spool.write(content)
+            self._stream.unread(rest)
+            for reply in await self._transaction.conclude(spool):
+                self._answer(reply)
+        # Until the client hears this, a crash would make it send the message again.
+        self._stream.flush()
+        return self._set_rset_state()
+
+    async def smtp_VRFY(self, arg: str | None) -> None:
+        self._answer(Reply(252, "2.0.0 Send the mail, and we will try"))
+
+    async def smtp_QUIT(self, arg: str | None) -> None:
+        self._answer(Reply(221, "2.0.0 Bye"))
+        self.transport = None

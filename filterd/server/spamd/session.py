@@ -1,0 +1,159 @@
+"""One spamd connection: a request, a reply, and the end. Any fault is a one-line error reply."""
+
+import asyncio
+import contextlib
+import os
+
+from filterd.errors import FilterdError
+from filterd.net.lines import SLICE_SIZE, Chunks, slices
+from filterd.net.stream import Hangup, PeerError, Silence, Stopping, Stream
+from filterd.server.record import Record
+from filterd.server.services import Services
+from filterd.server.spamd import codec
+from filterd.server.spamd.codec import BadRequest, Request
+from filterd.server.spool import Spool
+from filterd.server.stamping import prepare
+
+_EX_TIMEOUT = 79  # SpamAssassin's addition to sysexits.
+_LINGER = 2.0
+_CLASSES = {"spam": True, "ham": False}
+
+
+def refusal(reason: str) -> bytes:
+    return codec.failure(os.EX_TEMPFAIL, reason)
+
+
+async def serve(services: Services, stream: Stream, client: str) -> None:
+    try:
+        request = await _read_request(stream)
+        if request.verb == "PING":
+            stream.write(codec.PONG)
+        elif request.verb == "TELL":
+            await _tell(services, stream, client, request)
+        elif request.verb != "SKIP":
+            await _score(services, stream, client, request)
+    except BadRequest as error:
+        stream.write(codec.failure(error.code, str(error)))
+        await _linger(stream)
+        raise
+    except Silence as error:
+        stream.write(codec.failure(_EX_TIMEOUT, str(error)))
+    except Stopping as error:
+        stream.write(refusal(str(error)))
+    else:
+        if stream.has_input or request.verb == "PING":
+            await _linger(stream)
+
+
+async def _read_request(stream: Stream) -> Request:
+    reader = codec.HeadReader()
+    try:
+        async with asyncio.timeout(stream.timeout):
+            while not (found := reader.feed(await stream.read())):
+                pass
+    except TimeoutError:
+        raise Silence(f"no request within {stream.timeout:g} seconds") from None
+    stream.unread(found[1])
+    stream.busy = True
+    return found[0]
+
+
+async def _read_message(services: Services, stream: Stream, request: Request, spool: Spool) -> None:
+    reader = codec.BodyReader(request, services.settings.max_message_size)
+    while reader.wants_more and (block := await _read_or_end(stream)):
+        for number, piece in enumerate(reader.feed(block)):
+            spool.write(piece)
+            if number:  # One packed block can make a thousand pieces.
+                await asyncio.sleep(0)
+    reader.end()
+
+
+async def _read_or_end(stream: Stream) -> bytes:
+    try:
+        return await stream.read()
+    except (Silence, Stopping):
+        raise
+    except Hangup:
+        return b""
+
+
+async def _score(services: Services, stream: Stream, client: str, request: Request) -> None:
+    record = Record("spamd", client)
+    try:
+        with contextlib.closing(services.new_spool()) as spool:
+            await _read_message(services, stream, request, spool)
+            async with spool.contents() as raw:
+                record.size = len(raw)
+                record.note_queue_id(raw)
+                record.judgement = services.judge(raw, [request.user] if request.user else [])
+                verdict = record.judgement.shared
+                body: Chunks = [codec.summary(request, verdict)]
+                if request.verb in ("PROCESS", "HEADERS"):
+                    prefix = services.settings.header_prefix
+                    message = await prepare(raw, prefix)
+                    show = message.whole if request.verb == "PROCESS" else message.head
+                    body = show(verdict.headers(prefix))
+                head = codec.verdict_head(request, verdict, sum(map(len, body)))
+                await _send(stream, [head, *body])
+        record.result = "delivered"
+    except Hangup as hangup:
+        record.result = "refused" if isinstance(hangup, PeerError) else "aborted"
+        record.error = str(hangup)
+        raise
+    except Exception as error:
+        record.result, record.error = "deferred", services.explain(error)
+        stream.write(refusal("The spam filter cannot score mail just now"))
+    finally:
+        # What is done about spam is the client's choice.
+        shared = record.judgement.shared if record.judgement else None
+        record.note_recipient(request.user, shared, action="")
+        services.finish(record)
+
+
+async def _tell(services: Services, stream: Stream, client: str, request: Request) -> None:
+    if client not in services.teachers:
+        raise BadRequest(f"TELL is refused: {client} is not in learning_clients", os.EX_UNAVAILABLE)
+    sets, removes = request.names_local("set"), request.names_local("remove")
+    label = request.headers.get("message-class", "").lower()
+    if sets and (removes or label not in _CLASSES):
+        raise BadRequest("Bad header line: Set needs Message-class: spam or ham, and no Remove")
+    with contextlib.closing(services.new_spool()) as spool:
+        await _read_message(services, stream, request, spool)
+        if not sets and not removes:
+            return stream.write(codec.success())  # It is for remote databases, and we have none.
+        fields = {"user": request.user, "label": label if sets else "forget", "client": client}
+        try:
+            async with spool.contents() as raw:
+                changed = await asyncio.get_running_loop().run_in_executor(
+                    services.teaching_thread,
+                    services.teach,
+                    raw,
+                    request.user,
+                    _CLASSES[label] if sets else None,
+                )
+        except Exception as error:
+            cause = str(error) if isinstance(error, FilterdError) else services.explain(error)
+            services.log.error("tell_failed", **fields, error=cause)
+            return stream.write(refusal("The label was not recorded; filterd's log says why"))
+    services.log.info("told", **fields, changed=changed)
+    done = ["DidSet: local" if sets else "DidRemove: local"] if changed else []
+    return stream.write(codec.success(*done))
+
+
+async def _send(stream: Stream, chunks: Chunks) -> None:
+    for piece in slices(chunks):
+        stream.write(piece)
+        if len(piece) >= SLICE_SIZE:
+            await stream.drain()
+    stream.flush()
+
+
+async def _linger(stream: Stream) -> None:
+    """Closing with input unread resets the connection, which can destroy our reply."""
+    stream.flush()
+    with contextlib.suppress(OSError):
+        if not stream.transport.is_closing():
+            stream.transport.write_eof()
+        async with asyncio.timeout(_LINGER):
+            while True:
+                await stream.read()
