@@ -17,12 +17,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from filterd.classifier.votes import Origin
+from filterd.classifier.labels import Label, Origin
 from filterd.config import load_settings
-from filterd.learning.teaching import lesson_from, record
+from filterd.learning.labelling import label_for, record
 from filterd.message.stamp import without_mbox_line
 from filterd.store.connection import open_store
-from filterd.store.labels import Lesson
 from filterd.store.ledger import Run
 from tests.support.cli import Filterd
 from tests.support.corpora import trec
@@ -33,27 +32,25 @@ LABELS_A_USER = 100
 ROUNDS = 3
 
 
-def populate(state: str, lessons: list[Lesson], users: int) -> None:
+def populate(state: str, labels: list[Label], users: int) -> None:
     dice = random.Random(0)
-    ham = [lesson for lesson in lessons if not lesson.spam]
+    ham = [label for label in labels if not label.spam]
 
-    def of(user: int) -> list[Lesson]:
+    def of(user: int) -> list[Label]:
         own = [
-            lesson._replace(origin=Origin.PASSIVE)
-            for lesson in dice.sample(lessons, LABELS_A_USER - 2)
+            label._replace(origin=Origin.PASSIVE)
+            for label in dice.sample(labels, LABELS_A_USER - 2)
         ]
         own += [
-            lesson._replace(spam=True, origin=Origin.CORRECTION) for lesson in dice.sample(ham, 2)
+            label._replace(spam=True, origin=Origin.CORRECTION) for label in dice.sample(ham, 2)
         ]
-        return [
-            lesson._replace(
-                owner=f"user{user}", sample=lesson.sample._replace(key=dice.randbytes(16))
-            )
-            for lesson in own
-        ]
+        return [label._replace(owner=f"user{user}", key=dice.randbytes(16)) for label in own]
 
     with open_store(load_settings(os.devnull, state=state)) as store:
-        record(store, Run("benchmark"), (each for user in range(users) for each in of(user)))
+        run = Run("benchmark")
+        for user in range(users):
+            with store.database.writing():
+                store.ledger.record(run, of(user))
 
 
 def send(daemon: Daemon, mails: list[bytes], users: int) -> float:
@@ -70,7 +67,7 @@ def main() -> None:
     parser.add_argument("trec", type=Path)
     parser.add_argument("--users", type=int, default=10_000)
     options = parser.parse_args()
-    lessons = [lesson_from(p.read_bytes(), "", spam) for p, spam in trec(options.trec, 1, 10_000)]
+    labels = [label_for(p.read_bytes(), "", spam) for p, spam in trec(options.trec, 1, 10_000)]
     mails = [crlf(without_mbox_line(p.read_bytes())) for p, _ in trec(options.trec, 10_001, 20_000)]
     port = free_port()
     sink = subprocess.Popen(
@@ -84,8 +81,8 @@ def main() -> None:
             state = f"{home}/{users}"
             if users == 1:
                 with open_store(load_settings(os.devnull, state=state)) as store:
-                    record(store, Run("benchmark"), lessons)
-            populate(state, lessons, users)
+                    record(store, Run("benchmark"), labels)
+            populate(state, labels, users)
             started = time.monotonic()
             subprocess.run(
                 Filterd(state, "--config", os.devnull).argv("learn", "--sync"), check=True
@@ -100,7 +97,7 @@ def main() -> None:
         print("| users | labels | refit, seconds | CPU a message, ms | worker's peak MB |")
         print("|--:|--:|--:|--:|--:|")
         for users, daemon in daemons.items():
-            labels = users * LABELS_A_USER + len(lessons) * (users == 1)
+            labels = users * LABELS_A_USER + len(labels) * (users == 1)
             cpu, peak = min(each[users] for each in times), memory_mb(daemon.workers[0], "VmHWM")
             print(f"| {users:,} | {labels:,} | {fits[users]:.0f} | {cpu:.3f} | {peak:.0f} |")
 

@@ -31,6 +31,10 @@ class StoreError(FilterdError):
     exit_code = os.EX_IOERR
 
 
+class BusyError(StoreError):
+    """Another process holds a lock that the caller would not wait for."""
+
+
 class TemporaryError(FilterdError):
     """Nothing was done, and the caller should keep the message and try again."""
 

@@ -10,17 +10,17 @@ import msgspec
 
 from filterd.config import Settings
 from filterd.errors import InputError, StoreError
-from filterd.mailbox.paths import unreadable
+from filterd.mailbox.files import unreadable
 from filterd.store import reports
 from filterd.store.backup import copy_tables, open_backup, tables_of, write_backup
-from filterd.store.connection import new_identity, open_store
+from filterd.store.connection import has_store, new_identity, open_store
 from filterd.store.sqlite import DamagedError
 from filterd.store.state import State
 
 
 def back_up(settings: Settings, path: Path) -> reports.Counts:
     state = State(settings.state)
-    if not settings.database and not state.has_ledger():
+    if not has_store(settings):
         raise InputError(f"there is no ledger in {state.path} to back up; check --state")
     if str(path) == "-":
         raise InputError("a backup cannot go to standard output; name a file for it")
@@ -82,7 +82,7 @@ def rehearsal(settings: Settings) -> Iterator[Settings]:
     """Settings for a throw-away copy of the store, on which a dry run can learn for real."""
     with tempfile.TemporaryDirectory(prefix="filterd-") as folder:
         copy = msgspec.structs.replace(settings, state=folder, database="")
-        if settings.database or State(settings.state).has_ledger():
+        if has_store(settings):
             back_up(settings, Path(folder, "backup"))
             restore(copy, Path(folder, "backup"), force=False)
         yield copy

@@ -15,8 +15,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from filterd.config import Settings
 from filterd.errors import FilterdError
-from filterd.mailbox.maildir import list_files, list_folders
+from filterd.mailbox.maildir import Maildir
 from filterd.mailbox.paths import read_paths
 from filterd.message.parsing import Message, parse
 
@@ -85,8 +86,12 @@ class DemoSite:
             raise self._failure(f"the daemon did not take a message ({error})") from None
 
     def _delivered(self) -> set[tuple[str, str]]:
-        folders = list_folders(self._maildir, lambda _: None)
-        return {(one.name, file.path) for one in folders for file in list_files(one.path)}
+        maildir = Maildir(self._maildir, "", Settings())
+        return {
+            (f.name, one.location)
+            for f in maildir.folders(print)
+            for one in maildir.items(f, print)
+        }
 
     def _output(self, command: str, *arguments: str) -> bytes:
         with self._running(command, *arguments) as process:

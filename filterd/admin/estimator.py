@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from filterd.classifier import fitting
 from filterd.classifier.features.tokens import tokenize
+from filterd.classifier.labels import MINIMUM, SITE
 from filterd.classifier.model import Example, Model
-from filterd.classifier.overlay import EMPTY, Overlay
-from filterd.classifier.votes import MINIMUM, SITE
+from filterd.classifier.overlay import EMPTY, AnyOverlay, read_overlay
 from filterd.config import Settings
 from filterd.errors import InputError
 from filterd.filter.pipeline import score
@@ -84,7 +84,7 @@ class SpamFilter(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.array([verdict.margin for verdict in self._verdicts(X)])
 
     def _adopt(
-        self, model: Model, common: Overlay | None = None, personal: Overlay | None = None
+        self, model: Model, common: AnyOverlay | None = None, personal: AnyOverlay | None = None
     ) -> Self:
         self.classes_ = np.array([0, 1])
         self.model_ = model.to_bytes()
@@ -97,7 +97,7 @@ class SpamFilter(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _verdicts(self, messages: Messages) -> Iterator[Verdict]:
         check_is_fitted(self)
         model, policy = Model.from_buffer(memoryview(self.model_)), Policy(self._settings())
-        common, personal = (Overlay.from_buffer(memoryview(data)) for data in self.overlays_)
+        common, personal = (read_overlay(memoryview(data)) for data in self.overlays_)
         for message in map(parse, _raw(messages)):
             yield policy.decide(message, self.user, *score(message, model, common, [personal]))
 

@@ -1,20 +1,20 @@
 """What filterd knows, how well it does, and what to do next. A broken part is only reported."""
 
+import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from filterd.classifier.votes import MINIMUM
-from filterd.config import Settings
+from filterd.classifier.labels import MINIMUM, Label
+from filterd.config import DAY, Settings
 from filterd.errors import FilterdError, StoreError
-from filterd.learning.refit import is_behind
 from filterd.store import reports
 from filterd.store.connection import Store, open_store
+from filterd.store.heartbeat import learner_troubles
 from filterd.store.model_files import ModelFiles, SiteModel
 from filterd.store.reports import Counts
 from filterd.store.state import State
-from filterd.store.tally import read_tallies, today
-from filterd.store.upkeep import node_name
 
 DAYS = 30
 WELL_TRAINED = 200  # Of each class. With fewer, the threshold is cautious and spam gets through.
@@ -35,6 +35,7 @@ class Status:
     counts: Counts | None = None  # None if the ledger cannot be read.
     users: dict[str, Counts] = field(default_factory=dict)
     is_behind: bool = False
+    left_out: list[Label] = field(default_factory=list)
     days: list[Day] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
@@ -43,17 +44,17 @@ class Status:
 def gather(settings: Settings) -> Status:
     state = State(settings.state)
     status = Status(state.daemon_info())
-    with state.explaining():
-        tallies = Counter({(day, verdict): count for day, verdict, count in read_tallies(state)})
+    today, scored_on = int(time.time()) // DAY, {}
     corrections: dict[int, Counts] = {}
     try:
         with open_store(settings) as store:
             if settings.database:
                 store.models.copy_to_files()
+            store.journal.load()
             with store.database.reading():
                 _read_ledger(store, status)
-                corrections = reports.corrections_by_day(store.database, today() - DAYS + 1)
-                tallies = _site_tallies(store, tallies)
+                corrections = reports.corrections_by_day(store.database, today - DAYS + 1)
+                scored_on = reports.scored_by_day(store.database)
     except FilterdError as error:
         status.counts = None
         status.problems.append(str(error))
@@ -61,17 +62,22 @@ def gather(settings: Settings) -> Status:
         status.site = ModelFiles(state).site()
     except StoreError as error:
         status.problems.append(f"{error}. Until then mail passes unscored")
-    for day in range(today() - DAYS + 1, today() + 1):
-        scored = sum(tallies[day, verdict] for verdict in ("ham", "spam", "unscored"))
-        status.days.append(Day(day, scored, tallies[day, "spam"], *corrections.get(day, (0, 0))))
+    for day in range(today - DAYS + 1, today + 1):
+        ham, spam, unscored = (
+            scored_on.get((day, name), 0) for name in ("ham", "spam", "unscored")
+        )
+        status.days.append(Day(day, ham + spam + unscored, spam, *corrections.get(day, (0, 0))))
     status.advice = _advice(status, settings)
+    stalls, faults = learner_troubles(state)
+    status.problems += [*filter(None, [setback_text(status.site)]), *stalls, *faults]
     return status
 
 
 def _read_ledger(store: Store, status: Status) -> None:
     status.counts = reports.message_counts(store.database)
     status.users = reports.counts_by_owner(store.database)
-    status.is_behind = is_behind(store)
+    status.is_behind = store.models.is_behind()
+    status.left_out = reports.labels_left_out(store.database)
     if store.replaced_a_lost_ledger:
         status.problems.append(
             "the ledger was lost (deleted or emptied) and a new one was started; "
@@ -79,13 +85,34 @@ def _read_ledger(store: Store, status: Status) -> None:
         )
 
 
-def _site_tallies(store: Store, own: Counter[tuple[int, str]]) -> Counter[tuple[int, str]]:
-    """Every node's counts. This machine's files are fresher than its rows."""
-    total, node = own.copy(), node_name(store)
-    for name, day, verdict, count in store.database.run("SELECT * FROM tallies"):
-        if name != node or (day, verdict) not in own:
-            total[day, verdict] += count
-    return total
+def setback_text(site: SiteModel | None) -> str:
+    """As "cause; cure", if the expected errors have jumped."""
+    if not site or not (setback := site.setback):
+        return ""
+    names = "of ham lost", "of spam missed", "of labels left out"
+    changes = [
+        f"{new:.1%} {name}, not {old:.1%}"
+        for name, old, new in zip(names, setback.baseline, site.errors, strict=True)
+        if new > old + 0.01
+    ]
+    effect = (
+        f"expect {', and '.join(changes)}" if site.model else "too few labels are left to score"
+    )
+    return (
+        f"errors jumped after run {setback.run}: {effect}; find it in `filterd history`, and if it "
+        f"was a slip, run `filterd undo {setback.run}`"
+    )
+
+
+def left_out_text(labels: Sequence[Label]) -> str:
+    if not labels:
+        return ""
+    run, count = Counter(label.run for label in labels).most_common(1)[0]
+    return (
+        f"{len(labels):,} label(s) look wrong or personal, so they hold only for their owners: "
+        f"`filterd history --left-out` lists them, and run {run} gave {count:,}, which "
+        f"`filterd undo {run}` takes back with all its others"
+    )
 
 
 def _advice(status: Status, settings: Settings) -> list[str]:

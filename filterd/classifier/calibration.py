@@ -10,25 +10,37 @@ from filterd.classifier.table import Floats, Mask
 _USUAL_LOSS = 0.001
 _DOUBT_WAY = 0.8  # Of the way from the median of a label's class to that of the other.
 _FEWEST_STRAYS = 2
-_BEYOND_CHANCE = 10  # Puts the tail's end where one sample in 100 would pass it.
+_RIGHT_FOR_WRONG = 4  # A wrong label harms a fit more than a missing one.
+# So few labels may all be slips. They may not cost more than this share of the catch.
+_FEW_LABELS, _MOST_COST = 10, 0.02
 
 
-def doubtful(scores: Floats, spam: Mask) -> Mask:
+def doubtful(scores: Floats, spam: Mask, plausible: Mask) -> Mask:
     """Labels that are probably wrong; none unless their class shows that it holds wrong ones.
 
-    The evidence is "ham" that scores above the median spam, or far beyond the tail of the other
-    ham. Without it a high score marks hard ham, which is the most worth learning.
+    The evidence is "ham" that scores like most spam. Without it a high score marks hard ham, which
+    is the most worth learning. `plausible` is what the last look did not doubt.
     """
     doubted = np.zeros(len(spam), bool)
     for own, signed in (~spam, scores), (spam, -scores):
-        home, away = np.median(signed[own]), np.median(signed[~own])
+        home = np.median(signed[own & plausible])
+        low, away = np.quantile(signed[~own & plausible], [0.25, 0.5])
         cut = home + _DOUBT_WAY * (away - home)
-        edge, decay = _tail_shape(signed[own])
-        beyond_tail = edge + decay * math.log(_BEYOND_CHANCE * own.sum())
-        strays = (signed[own] > min(away, max(cut, beyond_tail))).sum()
-        if away > home and _FEWEST_STRAYS <= strays < own.sum() / 4:
-            doubted |= own & (signed > cut)
+        strays = (signed[own] > max(low, cut)).sum()
+        # Where the classes overlap widely, a score says little about a label.
+        if low > home and _FEWEST_STRAYS <= strays < own.sum() / 2:
+            doubted |= own & (
+                signed > min(cut, _too_often_wrong(signed[own], signed[~own & plausible], cut))
+            )
     return doubted
+
+
+def _too_often_wrong(own: Floats, other: Floats, cut: float) -> float:
+    """The score above which one label in four is wrong. Strays score as `other` does."""
+    strays = (own > cut).sum() / (other > cut).mean()
+    highest = np.sort(own)[::-1]
+    wrong_above = strays * (1 - np.sort(other).searchsorted(highest) / len(other))
+    return float(highest[np.argmax(_RIGHT_FOR_WRONG * wrong_above - np.arange(len(own)))])
 
 
 def threshold(ham: Floats, spam: Floats, doubted_ham: int, loss: float, cautious: bool) -> float:
@@ -42,7 +54,12 @@ def threshold(ham: Floats, spam: Floats, doubted_ham: int, loss: float, cautious
     blatant = (spam > typical_ham + _DOUBT_WAY * span).sum()
     mild = doubted_ham * max((spam > floor).sum() - blatant, 0) / max(blatant, 1)
     strays = min(round(mild + math.sqrt(mild)), len(ham) // 10)
-    return max(_tail(np.sort(ham)[::-1][strays:], spam, loss) + 1e-6, floor)
+    ham = np.sort(ham)[::-1][strays:]
+    wanted = _tail(ham, spam, loss)
+    if len(ham) > 10 * _FEW_LABELS:
+        affordable = float(np.quantile(spam, min((spam < floor).mean() + _MOST_COST, 1)))
+        wanted = min(wanted, max(affordable, _tail(ham[_FEW_LABELS:], spam, loss)))
+    return max(wanted + 1e-6, floor)
 
 
 def _tail(ham: Floats, spam: Floats, loss: float) -> float:

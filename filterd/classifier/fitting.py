@@ -1,5 +1,6 @@
 """Examples in, model out. The result depends on the examples alone, never on their order."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,6 +17,8 @@ from filterd.config import Settings
 
 MAX_SVM_TOKENS = 15_000_000  # An SVM fit takes about 50 bytes for each.
 MAX_WEIGHTS = 1_000_000
+_MOST_LOOKS = 6
+_REGULAR = 3
 _SLIGHTEST_WEIGHT = 5e-4
 _TEXTBOOK_TRIAL = 10_000  # Examples on which a textbook model's errors are estimated.
 
@@ -35,7 +38,7 @@ def _in_order(examples: Sequence[Example]) -> list[Example]:
     """By key, which is a hash, so that the first few of a class are a fair sample of it."""
     if len({example.key for example in examples}) == len(examples):
         return sorted(examples, key=lambda e: e.key)
-    return sorted(examples, key=lambda e: (e.key, e.spam, e.weight, e.trusted, e.tokens.to_bytes()))
+    return sorted(examples, key=lambda e: (e.key, e.spam, e.weight, e.sender, e.tokens.to_bytes()))
 
 
 def _fit_textbook(
@@ -54,17 +57,18 @@ def _fit_textbook(
 def _fit_nbsvm(
     examples: list[Example], spam: Mask, settings: Settings, vocabulary: Vocabulary
 ) -> Model:
-    trusted = np.array([example.trusted for example in examples])
     family = families(examples)
-    chosen, scores = _working_set(examples, spam, trusted, settings, vocabulary)
+    chosen, scores = _working_set(examples, spam, settings, vocabulary)
     learner = Learner(_some(examples, chosen), vocabulary, settings.smoothing)
     folds = assign_folds(family, spam)[chosen]
-    believed = np.ones_like(spam)
-    # Wrong labels blur the scores that reveal them, so if there are any, look a second time.
-    for _ in range(2):
+    regular = _from_regular_senders(examples)
+    believed = plausible = np.ones_like(spam)
+    # Wrong labels blur the scores that reveal them, so look again until the doubts settle.
+    for _ in range(_MOST_LOOKS):
         scores[chosen] = _out_of_fold(learner, folds, spam[chosen], believed[chosen])
-        believed = trusted | ~calibration.doubtful(scores, spam)
-        if believed.all():
+        before, plausible = plausible, ~calibration.doubtful(scores, spam, plausible)
+        believed = plausible | regular
+        if believed.all() or (before != plausible).sum() <= (~before).sum() / 8:
             break
     weights, bias, _ = learner.fit(believed[chosen])
 
@@ -72,21 +76,30 @@ def _fit_nbsvm(
     counted = np.zeros_like(spam)
     counted[np.unique(2 * family + spam, return_index=True)[1]] = True
     threshold = calibration.threshold(
-        scores[counted & believed & ~spam],
-        scores[counted & believed & spam],
-        int((counted & ~believed & ~spam).sum()),
+        scores[counted & plausible & ~spam],
+        scores[counted & plausible & spam],
+        int((counted & ~plausible & ~spam).sum()),
         settings.ham_loss,
         cautious=learner.reads_headers,
     )
-    margins, spam = scores[believed] - threshold, spam[believed]
+    margins, spam = scores[plausible] - threshold, spam[plausible]
     slope, offset = calibration.log_odds(margins, spam, settings.class_prior)
     kept = _weightiest(weights)
     model = Model.of("nbsvm", learner.hashes[kept], weights[kept], bias - threshold)
-    return _with_errors(replace(model, slope=slope, offset=offset), margins, spam)
+    doubted = frozenset(example.key for example in _some(examples, ~believed))
+    return _with_errors(replace(model, slope=slope, offset=offset, doubted=doubted), margins, spam)
+
+
+def _from_regular_senders(examples: list[Example]) -> Mask:
+    """Ham whose sender keeps writing and is never junked. Spam seldom keeps an address."""
+    sent = Counter((example.sender, example.spam) for example in examples if example.sender)
+    return np.array(
+        [sent[e.sender, False] >= _REGULAR and not sent[e.sender, True] for e in examples]
+    )
 
 
 def _working_set(
-    examples: list[Example], spam: Mask, trusted: Mask, settings: Settings, vocabulary: Vocabulary
+    examples: list[Example], spam: Mask, settings: Settings, vocabulary: Vocabulary
 ) -> tuple[Mask, Floats]:
     """The examples that the SVMs get, and scores for those that they do not.
 
@@ -104,7 +117,7 @@ def _working_set(
         Model.of("nbsvm", pilot.hashes, weights, bias), _some(examples, ~chosen)
     )
     ease = np.where(spam, scores, -scores)
-    order = np.lexsort((ease, ~trusted, ~chosen))
+    order = np.lexsort((ease, ~chosen))
     chosen[order[np.cumsum(lengths[order]) <= MAX_SVM_TOKENS]] = True
     return chosen, scores
 

@@ -24,7 +24,7 @@ class Example:
     tokens: Tokens
     spam: bool
     key: bytes
-    trusted: bool = False  # A person's correction, which is never doubted.
+    sender: int = 0
     weight: float = 1.0
     tokenizer: int = TOKENIZER_VERSION
 
@@ -48,6 +48,7 @@ class Model:
     expected_spam_missed: float
     hashes: Hashes  # Sorted, and never empty.
     weights: NDArray[np.float32]
+    doubted: frozenset[bytes] = frozenset()  # The keys that the fit left out. Not stored.
 
     @classmethod
     def of(cls, kind: str, hashes: Hashes, weights: Floats, bias: float) -> "Model":
@@ -79,10 +80,14 @@ class Model:
     def probability(self, margin: float) -> float:
         return 0.5 + 0.5 * math.tanh((self.slope * margin + self.offset) / 2)
 
+    @property
+    def sure_margin(self) -> float:
+        """An SVM is sure at a margin of 1. Naive Bayes gives log-odds, and exaggerates them."""
+        return 1.0 if self.kind == "nbsvm" else 64.0
+
     def points(self, margin: float) -> float:
         """0.0 to 9.9, and at least 5.0 exactly when the margin says spam."""
-        # An SVM is sure at a margin of 1. Naive Bayes gives log-odds, and exaggerates them.
-        sureness = math.tanh(margin * (1.6 if self.kind == "nbsvm" else 0.025))
+        sureness = math.tanh(margin * (1.6 / self.sure_margin))
         tenths = math.floor(50 + 50 * sureness)
         return (min(tenths, 99) if margin >= 0 else min(tenths, 49)) / 10
 

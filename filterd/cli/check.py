@@ -6,14 +6,13 @@ import sys
 
 import click
 
-from filterd.classifier.votes import MINIMUM
+from filterd.classifier.labels import MINIMUM
 from filterd.cli.common import json_option, safe, user_option, warn, with_settings
 from filterd.config import Settings
 from filterd.errors import FilterdError, UnreadableError
 from filterd.filter.pipeline import Pipeline
 from filterd.filter.verdict import Verdict
 from filterd.mailbox.paths import STANDARD_INPUT, Mail, read_paths
-from filterd.store.model_files import ModelFiles
 from filterd.store.state import State
 
 
@@ -33,9 +32,10 @@ def command(
     """
     if settings.database:
         _fetch_model(settings)
-    if settings.recipe != Settings().recipe:
-        _warn_of_other_recipe(settings)
     pipeline = Pipeline(settings, warn)
+    site = pipeline.files.sound_site()
+    if site and settings.recipe not in (Settings().recipe, site.header.recipe):
+        warn("the model was fitted under other settings; `filterd learn --sync` applies these")
     exit_code, untrained = 0, False
     with contextlib.ExitStack() as stack:
         if explain:
@@ -49,7 +49,9 @@ def command(
                     exit_code = mail.problem.exit_code
                 verdict = Verdict("unscored", reason="unreadable")
             else:
-                verdict = pipeline.judge(mail.raw, [user]).verdicts[0]
+                judgement = pipeline.judge(mail.raw, [user], keyed=False)
+                if (verdict := judgement.verdicts[0]).reason == "error":
+                    warn(judgement.fault)
             untrained |= verdict.reason == "untrained"
             if as_json:
                 row = _row(mail, verdict) | (explainer.fields(mail, verdict) if explain else {})
@@ -81,13 +83,6 @@ def _line(mail: Mail, verdict: Verdict) -> str:
     note = " ".join(filter(None, (verdict.reason, verdict.rule)))
     note = f"  ({note})" if note else ""
     return f"{verdict.label:8} {verdict.score:3.1f}  {safe(mail.source)}{number}{note}\n"
-
-
-def _warn_of_other_recipe(settings: Settings) -> None:
-    with contextlib.suppress(FilterdError):  # The pipeline reports a damaged model.
-        site = ModelFiles(State(settings.state)).site()
-        if site and site.header.recipe != settings.recipe:
-            warn("the model was fitted under other settings; `filterd learn --sync` applies these")
 
 
 def _fetch_model(settings: Settings) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import click
 
-from filterd.config import load_settings
+from filterd.config import Settings, load_settings
 from filterd.errors import FilterdError
 
 Command = Callable[..., None]
@@ -47,6 +47,14 @@ def with_settings(function: Command) -> Command:
     return settings_options(wrapper)
 
 
+def settings_loader() -> Callable[[], Settings]:
+    """What gave the running command its settings, for a reload."""
+    given = click.get_current_context().params
+    return functools.partial(
+        load_settings, given["config"], given["overrides"], state=given["state"]
+    )
+
+
 def safe(text: str) -> str:
     """`text` with control characters spelled out, so that it cannot steer a terminal."""
     return text if text.isprintable() else "".join(_spell(character) for character in text)
@@ -58,16 +66,6 @@ def _spell(character: str) -> str:
 
 def warn(problem: object) -> None:
     click.echo(f"filterd: {safe(str(problem))}", err=True)
-
-
-class Problems:
-    """Faults that do not stop a command, but show in its exit status."""
-
-    exit_code = os.EX_OK
-
-    def report(self, problem: FilterdError) -> None:
-        warn(problem)
-        self.exit_code = self.exit_code or problem.exit_code
 
 
 def local_time(seconds: float) -> str:

@@ -9,7 +9,8 @@ from filterd.cli.filter import judge_and_stamp
 from filterd.config import load_settings
 from filterd.delivery.maildir import deliver
 from filterd.errors import FilterdError, TemporaryError
-from filterd.mailbox.maildir import MaildirTemplate
+from filterd.filter.verdict import Action
+from filterd.mailbox.template import MaildirTemplate
 from filterd.message.stamp import without_mbox_line
 
 
@@ -29,11 +30,8 @@ def command(
         mailbox = MaildirTemplate(maildir).locate(user)
         if mailbox is None:
             raise TemporaryError(f"{maildir} has no mailbox for {user!r}; check it and -u")
-        verdict, pieces = judge_and_stamp(
-            settings, without_mbox_line(sys.stdin.buffer.read()), user
-        )
-        # Fetched mail cannot be refused or sent on, so only `tag` keeps spam in the Inbox.
-        junk = verdict.is_flagged and not settings.on_trial and settings.spam_action != "tag"
-        deliver(mailbox, settings.spam_folder if junk else None, pieces)
+        raw = without_mbox_line(sys.stdin.buffer.read())
+        verdict, pieces = judge_and_stamp(settings, raw, user, delivers=True)
+        deliver(mailbox, settings.spam_folder if verdict.action is Action.FOLDER else None, pieces)
     except (FilterdError, OSError, MemoryError, KeyboardInterrupt) as error:
         raise TemporaryError(f"not delivered, so keep the message: {error}") from error

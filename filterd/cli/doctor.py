@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from filterd.admin.doctor.finding import Finding
 
 CHECKS = (
-    "config", "state", "daemon", "model", "postfix", "next-hop", "dovecot", "maildirs", "rules",
+    "config", "state", "daemon", "learner", "model", "postfix", "next-hop", "dovecot", "maildirs",
+    "rules",
 )  # fmt: skip
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "problem": "red"}
 
@@ -47,8 +48,8 @@ def command(
     nagios: bool,
     as_json: bool,
 ) -> None:
-    """Check the config, the state, the daemon, the model, Postfix, the next hop, Dovecot and the
-    Maildirs, and give the cure for each fault. It sends no mail unless asked.
+    """Check the config, the state, the daemon, the learner, the model, Postfix, the next hop,
+    Dovecot and the Maildirs, and give the cure for each fault. It sends no mail unless asked.
 
     Exits 0 unless it finds a problem: then 78 if the config is wrong, else 69. Run it as root, so
     that it can try each file as the daemon's account.

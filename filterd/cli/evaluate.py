@@ -183,15 +183,16 @@ def _plan(call: _Call, reader: "Inputs", settings: Settings) -> "Experiment":
 
 
 def _ledger_samples(settings: Settings) -> list["Sample"]:
+    from filterd.classifier.consensus import site_examples
     from filterd.evaluation.samples import from_ledger
-    from filterd.learning.refit import site_examples
-    from filterd.store.connection import open_store
-    from filterd.store.state import State
+    from filterd.store.connection import has_store, open_store
+    from filterd.store.training import site_labels
 
     examples = []
-    if settings.database or State(settings.state).ledger.exists():  # Opening would make one.
-        with open_store(settings) as store:
-            examples = site_examples(store, settings)
+    if has_store(settings):
+        with open_store(settings) as store, store.database.reading():
+            labels = site_labels(store.database)
+        examples = site_examples(labels, settings)
     if not examples:
         raise InputError(
             f"nothing is learned in {settings.state} yet; "

@@ -1,22 +1,24 @@
 """check --explain: the tokens behind a score, and what the ledger knows of the message."""
 
 import contextlib
+import shlex
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from filterd.classifier.labels import Label
 from filterd.cli.common import local_time, safe, warn
 from filterd.cli.history import label_fields
 from filterd.config import Settings
 from filterd.errors import FilterdError
 from filterd.filter.pipeline import Explanation, Pipeline
 from filterd.filter.verdict import Verdict
-from filterd.learning.provenance import Provenance, provenance
 from filterd.mailbox.paths import Mail
+from filterd.message.address import Identity
 from filterd.message.key import message_key
-from filterd.store.connection import Store, open_store
-from filterd.store.state import State
+from filterd.store.connection import Store, has_store, open_store
+from filterd.store.reports import labels_on_message
 
 SHOWN = 8  # Tokens on each side.
 BAR = 12
@@ -30,13 +32,36 @@ class Explainer:
         self._console = Console(highlight=False, markup=False, emoji=False)
         self._store: Store | None = None
         try:
-            if settings.database or State(settings.state).has_ledger():
+            if has_store(settings):
                 self._store = stack.enter_context(open_store(settings))
         except FilterdError as error:
             warn(f"explaining without the ledger: {error}")
 
-    def _labels(self, mail: Mail) -> list[Provenance]:
-        return provenance(self._store, message_key(mail.raw)) if self._store and mail.raw else []
+    def _labels(self, mail: Mail) -> list[tuple[Label, bool]]:
+        """Each with whether it has reached the models that score."""
+        if not self._store or not mail.raw:
+            return []
+        site, pending = self._store.models.live_site(), self._store.models.changed_owners()
+        fitted = site.header.last_label if site and site.model else 0
+        # A user's label is live once it is in their overlay, which comes before the refit.
+        return [
+            (
+                label,
+                label.id <= fitted or bool(fitted and label.owner and label.owner not in pending),
+            )
+            for label in labels_on_message(self._store.database, message_key(mail.raw))
+        ]
+
+    def _corrections(self, explanation: Explanation) -> list[tuple[Label, bool]]:
+        """The labels on like mail that bear on it, and whether each reaches this message."""
+        return [
+            (label, label.spam == adjustment.spam)
+            for user, adjustment in explanation.adjustments
+            for label in (
+                labels_on_message(self._store.database, adjustment.key) if self._store else ()
+            )
+            if Identity.parse(label.owner).matches(user)
+        ]
 
     def _explanation(self, mail: Mail) -> Explanation | None:
         return self._pipeline.explain(mail.raw, self._user) if mail.raw else None
@@ -55,6 +80,10 @@ class Explainer:
             "site_share": explanation.site_share,
             "user_share": explanation.user_share,
             "key": message_key(mail.raw).hex(),
+            "corrections": [
+                label_fields(label) | {"reaches": reaches, "undo": _undoing(label)}
+                for label, reaches in self._corrections(explanation)
+            ],
             "labels": [
                 label_fields(label) | {"in_model": live} for label, live in self._labels(mail)
             ],
@@ -68,16 +97,21 @@ class Explainer:
             if self._user:
                 shares += f", {safe(self._user)} {explanation.user_share:+.2f}"
             say(f"  margin {margin:+.2f} (spam from 0 up): {shares}", soft_wrap=True)
+            for label, reaches in self._corrections(explanation):
+                kind = "correction" if label.is_deliberate else "label"
+                effect = (
+                    "it is like the mail of"
+                    if reaches
+                    else "it is like its sender's good mail, and unlike that of"
+                )
+                say(f"  {effect} a {kind}: {_described(label)}", soft_wrap=True)
+                say(f"    to undo that: {safe(_undoing(label))}", soft_wrap=True)
+                say(f"    or the whole run: filterd undo {label.run}")
             say(_token_table(explanation))
         labels = self._labels(mail)
         for label, live in labels:
-            say(
-                f"  learned as {'spam' if label.spam else 'ham'} from "
-                f"{safe(label.user) or 'the site'} on {local_time(label.learned)} "
-                f"({label.origin.name.lower()}, run {label.run}); "
-                + (_NOT_LIVE if not live else _LIVE_FOR_USER if label.user else _LIVE),
-                soft_wrap=True,
-            )
+            effect = _NOT_LIVE if not live else _LIVE_FOR_USER if label.owner else _LIVE
+            say(f"  {_described(label)}; {effect}", soft_wrap=True)
         if not labels and mail.raw:
             say("  not in the ledger: nobody has taught this message")
         say()
@@ -86,6 +120,18 @@ class Explainer:
 _LIVE = "the live model includes it"
 _LIVE_FOR_USER = f"{_LIVE} for that user, and for others only if their labels bear it out"
 _NOT_LIVE = "the live model does not include it yet: run `filterd learn --sync`"
+
+
+def _described(label: Label) -> str:
+    return (
+        f"learned as {'spam' if label.spam else 'ham'} from {safe(label.owner) or 'the site'} on "
+        f"{local_time(label.learned)} ({label.origin.name.lower()}, run {label.run})"
+    )
+
+
+def _undoing(label: Label) -> str:
+    user = ["-u", label.owner] if label.owner else []
+    return shlex.join(["filterd", "learn", *user, "--forget", label.key.hex()])
 
 
 def _token_table(explanation: Explanation) -> Table:

@@ -6,10 +6,9 @@ import click
 
 from filterd.cli.common import user_option, warn, with_settings
 from filterd.config import Settings
-from filterd.filter.pipeline import Pipeline
-from filterd.filter.verdict import Verdict
+from filterd.filter.pipeline import Pipeline, note_in_journal
+from filterd.filter.verdict import Action, Verdict
 from filterd.message.stamp import stamp
-from filterd.store import tally
 from filterd.store.state import State
 
 
@@ -27,8 +26,14 @@ def command(settings: Settings, user: str) -> None:
 
 
 def judge_and_stamp(
-    settings: Settings, raw: bytes, user: str
+    settings: Settings, raw: bytes, user: str, delivers: bool = False
 ) -> tuple[Verdict, tuple[bytes, memoryview]]:
-    verdict = Pipeline(settings, warn).judge(raw, [user]).verdicts[0]
-    tally.count(State(settings.state), verdict.label)
+    judgement = Pipeline(settings, warn, in_mailbox=delivers).judge(raw, [user])
+    if (verdict := judgement.shared).reason == "error":
+        warn(judgement.fault)
+    note_in_journal(
+        State(settings.state),
+        judgement,
+        [(user, verdict, delivers and verdict.action is Action.FOLDER)],
+    )
     return verdict, stamp(raw, verdict.headers(settings.header_prefix), settings.header_prefix)

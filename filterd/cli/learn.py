@@ -4,9 +4,10 @@ import sys
 
 import click
 
-from filterd.cli.common import user_option, with_settings
+from filterd.admin.labels import LearnRequest, Target
+from filterd.cli.common import settings_loader, user_option, with_settings
 from filterd.cli.label_flags import LabelFlag, LabelledCommand
-from filterd.cli.lessons import Request, Target, carry_out
+from filterd.cli.learn_text import learn, learn_and_follow
 from filterd.config import Settings
 from filterd.mailbox.paths import STANDARD_INPUT
 
@@ -37,7 +38,7 @@ def command(
     sync: bool | None,
     quiet: bool,
 ) -> None:
-    """Teach filterd what is spam and what is not.
+    """Tell filterd what is spam and what is not.
 
     A PATH is a message file, an mbox, a Maildir, a folder of such files, or - for standard input,
     which is the default. --maildir takes Junk for spam, read mail in other folders for ham, and
@@ -57,8 +58,12 @@ def command(
         raise click.UsageError("only one label can read standard input; give the others a PATH")
     if follow and dry_run:
         raise click.UsageError("--dry-run stops after one look, so it cannot --follow")
-    outcome = carry_out(settings, Request(targets, maildirs, user, sync, dry_run, quiet, follow))
-    sys.exit(outcome.exit_code)
+    request = LearnRequest(targets, maildirs, user, sync, dry_run)
+    if not follow:
+        sys.exit(learn(settings, request, quiet).exit_code)
+    # Left unnamed, they change with the setting at a reload.
+    named = maildirs * any(paths for flag, paths in labelled if flag == "maildir")
+    learn_and_follow(settings_loader(), request._replace(maildirs=named), quiet)
 
 
 def _watched(settings: Settings) -> list[str]:

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from filterd import __version__
+from filterd.admin.labels import LearnRequest, Target
 from filterd.cli.common import run, warn
-from filterd.cli.lessons import Request, Target, carry_out
+from filterd.cli.learn_text import learn, learn_and_follow
 from filterd.config import Settings, load_settings
 from filterd.errors import FilterdError, UnreadableError
-from filterd.learning.refit import live_site
 from filterd.mailbox.paths import STANDARD_INPUT
 from filterd.store import reports
-from filterd.store.connection import open_store
+from filterd.store.connection import has_store, open_store
 from filterd.store.state import State
 
 HELP = """Usage: filterd-learn [OPTIONS] --spam|--ham|--forget [PATH]...
@@ -122,24 +122,25 @@ def _learn(words: Words) -> int:
     if "--sync" in given and not maildirs:
         if "" in given or "--folders" in given:
             warn("--sync only refits, as in sa-learn; leave it out to learn from those paths")
-        carry_out(settings, Request([], sync=True, quiet=True))
+        learn(settings, LearnRequest([], sync=True), quiet=True)
         return os.EX_OK
     if not (targets or maildirs or "" in given or "--folders" in given):
         raise UsageError(_SELECT)
     if not given.get("--max-size", "0").isdecimal():
         raise UsageError("--max-size takes a number of bytes")
-    request = Request(
+    request = LearnRequest(
         targets,
         maildirs,
         given.get("--username", ""),
         sync=False if "--no-sync" in given else True if "--sync" in given else None,
         dry_run="--dry-run" in given,
-        quiet="--quiet" in given,
         skip_over=int(given.get("--max-size", "0")),
-        follow="--follow" in given,
     )
-    outcome = carry_out(settings, request)
-    return outcome.exit_code if maildirs else int(not outcome.examined)
+    if "--follow" in given and not request.dry_run:
+        learn_and_follow(lambda: _settings(words), request, "--quiet" in given)
+        return os.EX_OK
+    done = learn(settings, request, "--quiet" in given)
+    return done.exit_code if maildirs else int(not done.examined.total())
 
 
 def _settings(words: Words) -> Settings:
@@ -209,14 +210,14 @@ def _expand(pattern: str) -> list[str]:
 def _dump(settings: Settings, what: str) -> int:
     if what != "magic":
         raise UsageError("tokens are kept only as hashes: use --dump magic, or `filterd status`")
-    if not (settings.database or State(settings.state).has_ledger()):
+    if not has_store(settings):
         raise UnreadableError(
             f"there is no ledger in {settings.state}; learn first, or use --state"
         )
     with open_store(settings) as store:
         counts = reports.message_counts(store.database)
         times = store.database.run("SELECT MIN(learned), MAX(learned) FROM labels")[0]
-        site = live_site(store)
+        site = store.models.live_site()
     tokens = len(site.model.hashes) if site and site.model else 0
     values = 3, counts.spam, counts.ham, tokens, *times, site and site.header.fitted, 0, 0, 0
     for name, value in zip(_MAGIC, values, strict=True):

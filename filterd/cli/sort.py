@@ -2,21 +2,19 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
 
 import click
 
 from filterd.admin.backup import rehearsal
-from filterd.classifier.votes import MINIMUM
-from filterd.cli.common import Problems, safe, user_option, warn, with_settings
-from filterd.cli.following import follow
+from filterd.admin.labels import LearnRequest, LearnRun
+from filterd.admin.status import setback_text
+from filterd.classifier.labels import MINIMUM
+from filterd.cli.common import safe, settings_loader, user_option, warn, with_settings
 from filterd.config import Settings
-from filterd.filter.pipeline import Pipeline
-from filterd.learning.maildirs import find_mailboxes, scan_mailbox
-from filterd.learning.refit import live_site, refit
-from filterd.learning.scan import Mailbox
 from filterd.learning.sorting import sort_mailbox
+from filterd.mailbox.interface import Mailbox
 from filterd.store.connection import Store, open_store
-from filterd.store.ledger import Run
 
 
 @click.command("sort")
@@ -35,30 +33,31 @@ def command(settings: Settings, maildir: str, user: str, following: bool, dry_ru
     dry_run = dry_run or settings.on_trial
     if following and dry_run:
         raise click.UsageError("--dry-run, or a trial under header_prefix, cannot --follow")
-    problems = Problems()
 
-    def sort(store: Store, mailbox: Mailbox) -> int:
-        moves = sort_mailbox(store, settings, pipeline, mailbox, dry_run)
-        for move in moves:
+    def sort(
+        settings: Settings, store: Store, mailbox: Mailbox, on_progress: Callable[[], object]
+    ) -> int:
+        count = 0
+        for move in sort_mailbox(store, settings, mailbox, dry_run, warn, on_progress):
             click.echo(safe(f"{move.score:.1f}  {move.path}  {move.sender}  {move.subject[:80]}"))
-        return len(moves)
+            count += 1
+        return count
 
-    mailboxes = find_mailboxes([maildir], user, settings, problems.report)
-    with rehearsal(settings) if dry_run else contextlib.nullcontext(settings) as working:
-        pipeline = Pipeline(working, warn)
-        with open_store(working) as store:
-            run = Run(f"sort {maildir}")
-            for mailbox in mailboxes:
-                for problem in scan_mailbox(store, working, mailbox, run).problems:
-                    problems.report(problem)
-            refit(store, working)
-            moved = sum(sort(store, mailbox) for mailbox in mailboxes)
-            if not (site := live_site(store)) or not site.model:
-                warn(
-                    f"nothing moves until it has learned {MINIMUM} read ham "
-                    f"and {MINIMUM} spam from Junk"
-                )
+    with (
+        rehearsal(settings) if dry_run else contextlib.nullcontext(settings) as working,
+        open_store(working) as store,
+    ):
+        run = LearnRun(store, working, LearnRequest([], [maildir], user, sync=True), warn)
+        run.carry_out(f"sort {maildir}")
+        moved = sum(sort(working, store, scan.mailbox, lambda: None) for scan in run.scans)
+        if not (site := store.models.live_site()) or not site.model:
+            warn(f"nothing moves until it has learned {MINIMUM} ham and {MINIMUM} spam")
+        if site and site.setback:
+            warn(setback_text(site))
     click.echo(f"{'Would move' if dry_run else 'Moved'} {moved} message(s) to Junk")
-    if following:
-        follow(settings, [maildir], user, sort)
-    sys.exit(problems.exit_code)
+    if not following:
+        sys.exit(run.exit_code)
+    from filterd.daemon.learning import follow
+    from filterd.learning.learner import Assignment
+
+    follow(settings_loader(), lambda _: Assignment([maildir], user, sort))

@@ -2,12 +2,9 @@
 
 import click
 
+from filterd.admin.labels import erase, undo
 from filterd.cli.common import safe, with_settings
 from filterd.config import Settings
-from filterd.learning.refit import refit
-from filterd.learning.teaching import owner_named
-from filterd.store.connection import open_store
-from filterd.store.upkeep import purge
 
 
 @click.command("undo")
@@ -27,17 +24,11 @@ def command(
         raise click.UsageError("name a RUN from `filterd history`, or -u USER")
     if for_good and (run or redo):
         raise click.UsageError("--purge erases all of a user's labels: give it -u USER alone")
-    owner = owner_named(user) if user else None
-    with open_store(settings) as store:
-        if for_good and owner:
-            done = f"Erased the labels of {safe(owner)} on {purge(store, owner)} message(s)"
-        else:
-            count, changed = store.ledger.set_undone(not redo, run, owner)
-            done = f"{'Put back' if redo else 'Took back'} the labels on {count} message(s)"
-            if changed < count:
-                done += f"; other runs gave {count - changed} of them the label that they have"
-        # Even beside a daemon: whoever takes back a bad run wants it gone now.
-        refit(store, settings)
-        if for_good:
-            store.database.scrub()
-    click.echo(done)
+    if for_good and user:
+        owner, count = erase(settings, user)
+        return click.echo(f"Erased the labels of {safe(owner)} on {count} message(s)")
+    count, changed = undo(settings, run, user, redo)
+    done = f"{'Put back' if redo else 'Took back'} the labels on {count} message(s)"
+    if changed < count:
+        done += f"; other runs gave {count - changed} of them the label that they have"
+    return click.echo(done)

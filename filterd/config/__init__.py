@@ -2,9 +2,10 @@
 
 from filterd.config.addresses import Endpoint, parse_endpoint
 from filterd.config.loading import find_config, load_settings
-from filterd.config.settings import DEFAULT_PREFIX, MODEL_KINDS, ModelKind, Rule, Settings
+from filterd.config.settings import DAY, DEFAULT_PREFIX, MODEL_KINDS, ModelKind, Rule, Settings
 
 __all__ = [
+    "DAY",
     "DEFAULT_PREFIX",
     "MODEL_KINDS",
     "Endpoint",

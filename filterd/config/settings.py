@@ -9,6 +9,7 @@ ModelKind = Literal["nbsvm", "multinomial", "bernoulli", "document-frequency"]
 MODEL_KINDS: tuple[ModelKind, ...] = get_args(ModelKind)
 SpamAction = Literal["tag", "folder", "redirect", "reject"]
 DEFAULT_PREFIX = "X-Spam-"
+DAY = 86_400
 
 Positive = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=1)]
@@ -58,6 +59,7 @@ class Settings(Struct, frozen=True):
     watch: tuple[str, ...] = ()
     junk_folders: tuple[str, ...] = ()
     ignored_folders: tuple[str, ...] = ()
+    journal_days: Count = 60
 
     model: ModelKind = "nbsvm"
     ham_loss: Annotated[float, Meta(gt=0, le=0.1)] = 0.001

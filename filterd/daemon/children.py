@@ -37,6 +37,7 @@ class Child:
     started: float = field(default_factory=time.monotonic)
     reported: dict[str, Any] = field(default_factory=dict)
     silence: float = 0.0
+    cpu: float = 0.0  # Seconds, once it has ended.
     kill_at: float | None = None
     _unread: bytes = b""
 
@@ -73,26 +74,24 @@ class Child:
 
     def reap(self) -> int | None:
         """Its exit code if it has ended, negative for a signal."""
-        pid, status = os.waitpid(self.pid, os.WNOHANG)
+        pid, status, usage = os.wait4(self.pid, os.WNOHANG)
         if not pid:
             return None
         self.listen()
-        # An orphaned refit would run beside the next keeper's.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
+        self.cpu = usage.ru_utime
         return os.waitstatus_to_exitcode(status)
 
 
 def fork(
-    job: Callable[[Report], None], unneeded: Iterable[Closable], log: Logger, own_group: bool
+    job: Callable[[Report], None], unneeded: Iterable[Closable], log: Logger
 ) -> tuple[int, socket.socket]:
-    """Run `job` in a new process. With `own_group`, what it starts ends when it does."""
+    """Run `job` in a new process."""
     ours, theirs = socket.socketpair()
     # Until the child has set its own handlers, a signal would run the supervisor's.
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     try:
         if (pid := os.fork()) == 0:
-            _live(job, theirs, [ours, *unneeded], log, own_group)
+            _live(job, theirs, [ours, *unneeded], log)
     finally:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         theirs.close()
@@ -101,11 +100,7 @@ def fork(
 
 
 def _live(
-    job: Callable[[Report], None],
-    line: socket.socket,
-    unneeded: Iterable[Closable],
-    log: Logger,
-    own_group: bool,
+    job: Callable[[Report], None], line: socket.socket, unneeded: Iterable[Closable], log: Logger
 ) -> NoReturn:
     def report(**facts: object) -> None:
         with contextlib.suppress(OSError):
@@ -114,7 +109,7 @@ def _live(
     def end_with_supervisor() -> None:
         with contextlib.suppress(OSError):
             line.recv(1)
-        os.kill(-os.getpid() if own_group else os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
 
     code = os.EX_SOFTWARE
     try:
@@ -125,8 +120,6 @@ def _live(
             signal.signal(number, signal.SIG_IGN if ignored else signal.SIG_DFL)
         for thing in unneeded:
             thing.close()
-        if own_group:
-            os.setpgid(0, 0)
         threading.Thread(target=end_with_supervisor, daemon=True).start()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         job(report)

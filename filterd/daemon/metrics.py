@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 VERDICTS = ("ham", "spam", "unscored")
 RESULTS = ("delivered", "deferred", "refused", "aborted")
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, float("inf"))
-ROLES = ("worker", "keeper", "monitor")
+LEARNER = "keeper"  # Its name in the log and the metrics.
+ROLES = ("worker", LEARNER, "monitor")
 
 Key = str | tuple[str, str | float]
 _KEYS: tuple[Key, ...] = (

@@ -18,8 +18,10 @@ from filterd import __version__
 from filterd.config import Settings
 from filterd.config.addresses import DOORS
 from filterd.daemon.metrics import RESULTS, ROLES, SECONDS, VERDICTS, Counters
-from filterd.errors import FilterdError, StoreError
-from filterd.learning.figures import LedgerFigures, ledger_figures
+from filterd.errors import FilterdError
+from filterd.store import reports
+from filterd.store.connection import open_store
+from filterd.store.heartbeat import learner_troubles
 from filterd.store.model_files import ModelFiles
 from filterd.store.state import State
 
@@ -34,12 +36,12 @@ class _Ledger:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._figures: LedgerFigures | None = None
+        self._figures: list[Metric] = []
         self._reader: threading.Thread | None = None
         self._started = self._fresh_until = 0.0
         self._lock = threading.Lock()
 
-    def figures(self) -> LedgerFigures | None:
+    def figures(self) -> list[Metric]:
         with self._lock:
             if not self._reader or not self._reader.is_alive():
                 if time.monotonic() < self._fresh_until:
@@ -49,13 +51,25 @@ class _Ledger:
                 self._reader.start()
             reader, waited = self._reader, time.monotonic() - self._started
         reader.join(max(0, _LEDGER_WAIT - waited))
-        return self._figures if waited < _LEDGER_LOST_AFTER else None
+        return self._figures if waited < _LEDGER_LOST_AFTER else []
 
     def _read(self) -> None:
         try:
-            self._figures = ledger_figures(self._settings)
+            with open_store(self._settings) as store, store.database.reading():
+                ham, spam = reports.message_counts(store.database)
+                days = reports.corrections_by_day(store.database, 0).values()
+                corrections = {"ham": sum(d.ham for d in days), "spam": sum(d.spam for d in days)}
+                last = reports.last_learned(store.database)
+                self._figures = [
+                    _gauges(
+                        "labels", "Messages now labelled so", "label", {"ham": ham, "spam": spam}
+                    ),
+                    _gauges("corrections", "Corrections that the ledger holds", "to", corrections),
+                    _gauge("last_label_timestamp_seconds", "0 if never", last),
+                    _gauge("model_behind", "1 if a label awaits a refit", store.models.is_behind()),
+                ]
         except (FilterdError, OSError):
-            self._figures = None  # The keeper logs why.
+            self._figures = []  # The learner logs why.
         now = time.monotonic()
         self._fresh_until = now + min(20 * (now - self._started), _LEDGER_LOST_AFTER)
 
@@ -63,14 +77,17 @@ class _Ledger:
 class _Figures(Collector):
     def __init__(self, settings: Settings, counters: Counters) -> None:
         self._total = counters.total
-        self._files = ModelFiles(State(settings.state))
+        self._state = State(settings.state)
+        self._files = ModelFiles(self._state)
         self._ledger = _Ledger(settings)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_mail()
         yield from self._of_processes()
         yield from self._of_model()
-        yield from self._of_ledger()
+        ledger = self._ledger.figures()
+        yield _gauge("ledger_up", "1 if the ledger can be read", bool(ledger))
+        yield from ledger
 
     def _of_mail(self) -> Iterator[Metric]:
         messages = CounterMetricFamily("filterd_messages", "Messages scored", labels=["verdict"])
@@ -103,28 +120,23 @@ class _Figures(Collector):
         for role in ROLES:
             deaths.add_metric([role], self._total(("deaths", role)))
         yield deaths
+        stalls, faults = learner_troubles(self._state)
+        yield _gauge("learner_stalled", "1 if a learner has fallen silent", bool(stalls))
+        yield _gauge("learner_faults", "Mailboxes that cannot be read in full", len(faults))
 
     def _of_model(self) -> Iterator[Metric]:
-        site = None
-        with contextlib.suppress(StoreError):
-            site = self._files.site()
+        site = self._files.sound_site()
+        yield _gauge(
+            "errors_jumped_run",
+            "The run to undo, or 0",
+            site.setback.run if site and site.setback else 0,
+        )
         yield _gauge("model_loaded", "1 if mail is being scored", bool(site and site.model))
         if site and (model := site.model):
             yield _gauge("model_age_seconds", "Since the fit", time.time() - site.header.fitted)
             yield _gauge("model_size_bytes", "Of the site model", site.size)
             yield _gauge("expected_ham_lost_ratio", "Out of fold", model.expected_ham_lost)
             yield _gauge("expected_spam_missed_ratio", "Out of fold", model.expected_spam_missed)
-
-    def _of_ledger(self) -> Iterator[Metric]:
-        ledger = self._ledger.figures()
-        yield _gauge("ledger_up", "1 if the ledger can be read", ledger is not None)
-        if ledger:
-            labels = {"ham": ledger.ham, "spam": ledger.spam}
-            yield _gauges("labels", "Messages now labelled so", "label", labels)
-            corrections = {"ham": ledger.rescued, "spam": ledger.missed}
-            yield _gauges("corrections", "Corrections that the ledger holds", "to", corrections)
-            yield _gauge("last_label_timestamp_seconds", "0 if never", ledger.last_learned)
-            yield _gauge("model_behind", "1 if a label awaits a refit", ledger.model_is_behind)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
@@ -149,12 +161,14 @@ def serve_metrics(sock: socket.socket, settings: Settings, counters: Counters) -
             route = self.path.partition("?")[0]
             if route == "/metrics":
                 self._answer(200, generate_latest(registry), "text/plain; version=0.0.4")
-            elif route != "/health":
-                self._answer(404, b"try /metrics or /health\n")
-            elif counters.total("workers_answering"):
-                self._answer(200, b"ok\n")
-            else:
+            elif route not in ("/health", "/ready"):
+                self._answer(404, b"try /metrics, /health or /ready\n")
+            elif not counters.total("workers_answering"):
                 self._answer(503, b"no worker answers\n")
+            elif route == "/health" and learner_troubles(State(settings.state))[0]:
+                self._answer(503, b"mail flows, but a learner has stalled\n")
+            else:
+                self._answer(200, b"ok\n")
 
         do_HEAD = do_GET
 

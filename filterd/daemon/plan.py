@@ -14,7 +14,7 @@ from filterd.config.addresses import DOORS
 from filterd.config.checks import check_settings
 from filterd.daemon.sockets import address_of, bind, reaches
 from filterd.errors import ConfigError
-from filterd.mailbox.maildir import MaildirTemplate
+from filterd.mailbox.template import MaildirTemplate
 
 _DEFAULT_LISTEN = Settings().listen
 

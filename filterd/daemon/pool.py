@@ -1,6 +1,5 @@
-"""The daemon's processes: starting each kind, hearing from them, and ending those that hang."""
+"""The daemon's processes: starting them, hearing from them, and ending those that hang."""
 
-import functools
 import selectors
 import signal
 import socket
@@ -9,24 +8,27 @@ from collections.abc import Callable, Sequence
 
 from filterd.config.addresses import DOORS
 from filterd.daemon.children import SIGNALS, Child, Closable, Report, fork
-from filterd.daemon.metrics import ROLES, Counters
-from filterd.daemon.plan import Plan, Planner
-from filterd.daemon.worker import work
-from filterd.learning.learner import catch_up, keep_current
+from filterd.daemon.metrics import LEARNER, ROLES, CounterRow, Counters
+from filterd.daemon.plan import Plan
 from filterd.log import Logger
 
 HUNG_AFTER = 30.0
 _SETTLED_AFTER = 10.0  # A process that dies younger than this is replaced ever more slowly.
-_LONGEST_PAUSE = {"worker": 1.0, "keeper": 60.0, "monitor": 60.0}
+_LONGEST_PAUSE = {"worker": 1.0, LEARNER: 60.0, "monitor": 60.0}
+_DRAIN_MARGIN = 40.0  # For a sender to finish its message, on top of relay_timeout.
+
+Job = Callable[[Report, CounterRow], None]
 
 
 class ProcessPool:
-    """Roles: `worker`, `keeper`, `monitor` (metrics), and `learner` (the first learning)."""
+    """`sockets` lists those that a child must close unless it serves them."""
 
-    def __init__(self, planner: Planner, beat: float, log: Logger) -> None:
+    def __init__(
+        self, sockets: Callable[[], list[socket.socket]], beat: float, log: Logger
+    ) -> None:
         self.children: list[Child] = []
         self.counters = Counters(DOORS)
-        self._planner, self._beat, self._log = planner, beat, log
+        self._sockets, self._beat, self._log = sockets, beat, log
         self._pause = dict.fromkeys(ROLES, 0.0)
         self._not_before = dict.fromkeys(ROLES, 0.0)
         self._clock = time.monotonic()
@@ -46,18 +48,19 @@ class ProcessPool:
             if child.role == role and (not plan or (child.plan is plan and not child.is_retired))
         ]
 
-    def start(self, role: str, plan: Plan) -> None:
+    def start(self, role: str, plan: Plan, job: Job, needed: Sequence[socket.socket] = ()) -> None:
         """Start one, unless that must wait: the caller asks again at its next turn."""
         rows = set(range(1, Counters.ROWS)) - {child.row for child in self.children}
         if not rows or time.monotonic() < self._not_before.get(role, 0):
             return
         row = min(rows)
-        job, needed = self._job(role, plan, row)
         unneeded: list[Closable] = [self._signals, self._signal_writer]
         unneeded += [child.line for child in self.children]
-        unneeded += [sock for sock in self._planner.sockets if sock not in needed]
+        unneeded += [sock for sock in self._sockets() if sock not in needed]
         try:
-            pid, line = fork(job, unneeded, self._log, own_group=role in ("keeper", "learner"))
+            pid, line = fork(
+                lambda report: job(report, self.counters.row(row)), unneeded, self._log
+            )
         except OSError as error:
             self._log.error("cannot_fork", role=role, error=str(error))
             self._not_before[role] = time.monotonic() + 1
@@ -65,28 +68,18 @@ class ProcessPool:
         self.children.append(Child(role, plan, pid, line, row))
         self._selector.register(line, selectors.EVENT_READ, self.children[-1])
 
-    def _job(
-        self, role: str, plan: Plan, row: int
-    ) -> tuple[Callable[[Report], None], Sequence[socket.socket]]:
-        settings, log = plan.settings, self._log
-        delivered = [settings.maildir] if settings.maildir else []
-        if role == "worker":
-            job = functools.partial(work, plan, self.counters.row(row), self._beat, log)
-            return job, [door.sock for door in plan.doors]
-        if role == "learner":
-            return lambda _: catch_up(settings, delivered, log), []
-        if role == "keeper":
-            watched = list(dict.fromkeys([*delivered, *settings.watch]))
-            return lambda _: keep_current(settings, watched, log), []
-        assert plan.monitor
-        sock = plan.monitor.sock
+    def retire(self, leaves: Callable[[Child], bool]) -> None:
+        for child in filter(leaves, self.children):
+            in_flight = child.plan.settings.relay_timeout + _DRAIN_MARGIN
+            child.retire(in_flight if child.role == "worker" else 5.0)
 
-        def monitor(_: Report) -> None:
-            from filterd.daemon.monitor import serve_metrics  # Kept out of the workers' memory.
-
-            serve_metrics(sock, settings, self.counters)
-
-        return monitor, [sock]
+    def stop(self) -> None:
+        self.retire(lambda _: True)
+        while self.children:
+            if signal.SIGINT in self.wait():  # Ctrl-C once more: do not wait.
+                for child in self.children:
+                    child.kill()
+            self.reap()
 
     def wait(self) -> list[int]:
         """Wait for news, or for one beat. Returns the signals that came."""
@@ -127,8 +120,7 @@ class ProcessPool:
         role, now = child.role, time.monotonic()
         cause = signal.strsignal(-code) if code < 0 else child.reported.get("error", "it returned")
         self._log.error(f"{role}_died", pid=child.pid, error=cause)
-        if role in ROLES:
-            self.counters.row(0).add(("deaths", role))
-            longer = min(max(2 * self._pause[role], 0.1), _LONGEST_PAUSE[role])
-            self._pause[role] = longer if now - child.started < _SETTLED_AFTER else 0.0
-            self._not_before[role] = now + self._pause[role]
+        self.counters.row(0).add(("deaths", role))
+        longer = min(max(2 * self._pause[role], 0.1), _LONGEST_PAUSE[role])
+        self._pause[role] = longer if now - child.started < _SETTLED_AFTER else 0.0
+        self._not_before[role] = now + self._pause[role]

@@ -5,6 +5,7 @@ A reload starts new workers on the same sockets, and retires the old only once t
 """
 
 import contextlib
+import functools
 import gc
 import os
 import resource
@@ -15,11 +16,16 @@ from collections.abc import Callable
 from filterd import __version__
 from filterd.config import Settings
 from filterd.daemon.children import Child
+from filterd.daemon.learning import Learning
+from filterd.daemon.metrics import LEARNER
 from filterd.daemon.plan import Plan, Planner
 from filterd.daemon.pool import ProcessPool
 from filterd.daemon.systemd import Systemd
+from filterd.daemon.worker import work
 from filterd.errors import ConfigError, FilterdError, StoreError
+from filterd.learning.learner import Assignment
 from filterd.log import Logger, make_logger
+from filterd.store.heartbeat import DAEMON, Heartbeat
 from filterd.store.model_files import SITE_MODEL
 from filterd.store.state import State
 
@@ -27,7 +33,6 @@ from filterd.store.state import State
 # for the greeting (RFC 5321 section 4.5.3.2.1).
 _PATIENCE_UNTRAINED = 240.0
 _PATIENCE_TRAINED = 10.0
-_DRAIN_MARGIN = 40.0  # For a sender to finish its message, on top of relay_timeout.
 
 
 def serve(load: Callable[[], Settings], config: str = "") -> None:
@@ -54,6 +59,10 @@ def serve(load: Callable[[], Settings], config: str = "") -> None:
         supervisor.run(plan)
 
 
+def _assignment(settings: Settings) -> Assignment:
+    return Assignment(list(filter(None, (settings.maildir, *settings.watch))))
+
+
 def _has_model(state: State) -> bool:
     return os.access(state.models / SITE_MODEL, os.R_OK)
 
@@ -71,7 +80,9 @@ class Supervisor:
         self._load, self._config, self._systemd, self._planner = load, config, systemd, planner
         self._state, self._log = state, log
         self._beat = min(1.0, systemd.watchdog / 8 or 1.0)
-        self._pool = ProcessPool(planner, self._beat, self._log)
+        self._pool = ProcessPool(lambda: planner.sockets, self._beat, log)
+        self._heartbeat = Heartbeat(state, DAEMON)
+        self._learning = Learning(self._pool, _assignment, self._heartbeat, log)
         self._gauges = self._pool.counters.row(0)
         self._serving: Plan | None = None
         self._coming: Plan | None = None
@@ -89,7 +100,6 @@ class Supervisor:
             patience = _PATIENCE_TRAINED if trained else _PATIENCE_UNTRAINED
             self._hold_mail_until = time.monotonic() + patience
             self._systemd.notify("STATUS=Learning from the Maildir")
-            self._pool.start("learner", plan)
         try:
             while True:
                 self._take_turn()
@@ -117,26 +127,36 @@ class Supervisor:
         return [child for child in workers if child.is_ready and child.silence < 4 * self._beat]
 
     def _on_exit(self, child: Child, code: int) -> None:
-        if child.role == "worker" and child.plan is self._coming and code > 0:
+        if child.role in (LEARNER, "refit"):
+            self._learning.on_exit(child, code)
+        elif child.role == "worker" and child.plan is self._coming and code > 0:
             error = FilterdError(child.reported.get("error", "a worker could not start"))
             error.exit_code = code
             if not self._serving:
                 raise error
             self._refuse_reload(error)
-        elif child.role != "learner" or code:
+        else:
             self._pool.note_death(child, code)
 
     def _spawn_missing(self) -> None:
-        pool, serving = self._pool, self._serving
-        learning = pool.having("learner")
-        if not learning or time.monotonic() > self._hold_mail_until:
-            for plan in filter(None, (serving, self._coming)):
+        pool, latest = self._pool, self._serving or self._coming
+        assert latest
+        if self._serving or latest.settings.maildir:
+            self._learning.take_turn(latest)
+        if self._learning.has_caught_up or time.monotonic() > self._hold_mail_until:
+            for plan in filter(None, (self._serving, self._coming)):
+                job = functools.partial(work, plan, self._beat, self._log)
                 for _ in range(plan.settings.workers - len(pool.having("worker", plan))):
-                    pool.start("worker", plan)
-        if serving and not learning and not pool.having("keeper"):
-            pool.start("keeper", serving)
-        if (latest := serving or self._coming) and latest.monitor and not pool.having("monitor"):
-            pool.start("monitor", latest)
+                    pool.start("worker", plan, job, [door.sock for door in plan.doors])
+        if latest.monitor and not pool.having("monitor"):
+            sock = latest.monitor.sock
+
+            def monitor(*_: object) -> None:
+                from filterd.daemon.monitor import serve_metrics  # Kept out of the workers' memory.
+
+                serve_metrics(sock, latest.settings, pool.counters)
+
+            pool.start("monitor", latest, monitor, [sock])
 
     def _reload(self) -> None:
         assert self._serving
@@ -151,7 +171,7 @@ class Supervisor:
             self._refuse_reload(error)
 
     def _refuse_reload(self, error: Exception) -> None:
-        self._retire(lambda child: child.plan is self._coming)
+        self._pool.retire(lambda child: child.plan is self._coming)
         self._coming, self._reload_error = None, str(error)
         self._planner.close_unused(self._serving)
         self._gauges.set("reload_failed", 1)
@@ -163,8 +183,7 @@ class Supervisor:
         event = "reloaded" if self._serving else "ready"
         unchanged = self._serving and self._serving.settings == plan.settings
         # A reload that changes nothing, as after a new certificate, need not cut a refit short.
-        leaving = ("worker",) if unchanged else ("worker", "keeper", "monitor")
-        self._retire(lambda child: child.role in leaving and child.plan is not plan)
+        self._pool.retire(lambda c: c.plan is not plan and (c.role == "worker" or not unchanged))
         self._serving, self._coming, self._reload_error = plan, None, ""
         self._planner.close_unused(plan)
         self._gauges.set("reload_failed", 0)
@@ -174,11 +193,6 @@ class Supervisor:
         self._log.info(event, **{key: self._published[key] for key in shown})
         urls = " ".join(str(door.endpoint) for door in plan.doors)
         self._systemd.notify("READY=1", f"STATUS=Serving {urls}")
-
-    def _retire(self, leaves: Callable[[Child], bool]) -> None:
-        for child in filter(leaves, self._pool.children):
-            in_flight = child.plan.settings.relay_timeout + _DRAIN_MARGIN
-            child.retire(in_flight if child.role == "worker" else 5.0)
 
     def _ping_watchdog(self) -> None:
         if time.monotonic() < self._next_notice:
@@ -212,7 +226,7 @@ class Supervisor:
             "watch": list(plan.settings.watch),
             "workers": [child.pid for child in self._pool.having("worker", plan)],
             "answering": len(answering),
-            "keeper": next((child.pid for child in self._pool.having("keeper")), None),
+            LEARNER: next((c.pid for c in self._pool.having(LEARNER) if not c.is_retired), None),
             "reload_error": self._reload_error,
         }
         if info != self._published:
@@ -226,11 +240,7 @@ class Supervisor:
         self._systemd.notify("STOPPING=1", "STATUS=Finishing the messages in flight")
         self._gauges.set("workers_answering", 0)
         self._planner.close_unused(None)
-        self._retire(lambda _: True)
-        while self._pool.children:
-            if signal.SIGINT in self._pool.wait():  # Ctrl-C once more: do not wait.
-                for child in self._pool.children:
-                    child.kill()
-            self._pool.reap()
+        self._pool.stop()
+        self._heartbeat.close()
         if self._serving:
             self._log.info("stopped")

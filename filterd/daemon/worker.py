@@ -10,15 +10,16 @@ import uvloop
 from filterd.daemon.children import Report
 from filterd.daemon.metrics import CounterRow
 from filterd.daemon.plan import Plan
-from filterd.filter.pipeline import Pipeline
-from filterd.learning.teaching import teach
+from filterd.filter.pipeline import Pipeline, note_in_journal
+from filterd.filter.verdict import Action
+from filterd.learning.labelling import tell
 from filterd.log import Logger
-from filterd.server.doors import Doors, Outcome
+from filterd.server.doors import Doors
+from filterd.server.record import Record
 from filterd.store.state import State
-from filterd.store.tally import count
 
 
-def work(plan: Plan, counters: CounterRow, beat: float, log: Logger, report: Report) -> None:
+def work(plan: Plan, beat: float, log: Logger, report: Report, counters: CounterRow) -> None:
     """Serve until SIGTERM, reporting every `beat` seconds."""
     uvloop.run(_serve(plan, counters, beat, log, report))
 
@@ -28,15 +29,16 @@ async def _serve(
 ) -> None:
     settings, state = plan.settings, State(plan.settings.state)
 
-    def observe(outcome: Outcome) -> None:
-        counters.add((outcome.door, outcome.result))
-        counters.add_duration(outcome.seconds)
-        if outcome.next_hop_failed:
-            counters.add("next_hop_failures")
-        # A message that will be offered again is counted then.
-        if outcome.verdict and outcome.result in ("delivered", "refused"):
-            counters.add(outcome.verdict)
-            count(state, outcome.verdict)
+    def observe(record: Record) -> None:
+        counters.add((record.door, record.result))
+        counters.add_duration(record.seconds)
+        counters.add("next_hop_failures", record.next_hop_failed)
+        if judgement := record.judgement:
+            is_final = record.result in ("delivered", "refused")
+            counters.add(judgement.shared.label, is_final)
+            files = bool(settings.maildir) and record.door in ("smtp", "lmtp")
+            results = [(to, v, files and v.action is Action.FOLDER) for to, v in record.verdicts]
+            note_in_journal(state, judgement, results, is_final)
 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stop.set)
@@ -45,7 +47,7 @@ async def _serve(
     )
     pipeline = Pipeline(settings, lambda cause: log.error("model_fault", error=cause))
     pipeline.judge(b"", ())  # A damaged model shows in the log now, not at the first message.
-    doors = Doors(settings, pipeline.judge, functools.partial(teach, settings), log, observe)
+    doors = Doors(settings, pipeline.judge, functools.partial(tell, settings), log, observe)
     for door in plan.doors:
         await doors.open(door.endpoint, door.sock)
     while not stop.is_set():

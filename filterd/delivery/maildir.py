@@ -12,7 +12,8 @@ from pathlib import Path, PurePath
 
 from filterd.delivery.directories import give, open_directory, sync
 from filterd.delivery.transport import Copy, DeliveryResult
-from filterd.mailbox.maildir import MaildirTemplate, folder_path, inbox_path
+from filterd.mailbox.maildir import folder_path, inbox_path
+from filterd.mailbox.template import MaildirTemplate
 from filterd.net.envelope import OK, TRY_LATER, Address, Reply, Sender
 from filterd.net.lines import Chunks, as_file
 

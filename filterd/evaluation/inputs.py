@@ -10,10 +10,10 @@ from filterd.errors import FilterdError, InputError
 from filterd.evaluation.samples import MailSampler, Sample, from_text
 from filterd.evaluation.tables import TableOptions, read_table
 from filterd.evaluation.trial import Filed
-from filterd.mailbox.files import read_message
-from filterd.mailbox.folders import Role, role_of
-from filterd.mailbox.maildir import Folder, MaildirTemplate, junk_keywords, list_files, list_folders
-from filterd.mailbox.paths import STANDARD_INPUT, read_paths, unreadable
+from filterd.mailbox.files import unreadable
+from filterd.mailbox.maildir import Maildir
+from filterd.mailbox.paths import STANDARD_INPUT, read_paths
+from filterd.mailbox.template import MaildirTemplate
 
 
 class Inputs:
@@ -71,7 +71,7 @@ class Inputs:
         for filed in self.filed(paths):
             labels[filed.label] += 1
             if filed.label is not None:
-                yield self._sampler.sample(filed.raw, filed.label, filed.source)
+                yield self._sampler.sample(filed.raw, filed.label, filed.item.location)
         if labels[None]:
             self._notes.append(
                 f"Left out as unread, or marked junk, outside Junk: {labels[None]:,}."
@@ -80,36 +80,29 @@ class Inputs:
     def filed(self, paths: Iterable[str]) -> Iterator[Filed]:
         """The mail in Junk and in ham folders."""
         for path in paths:
-            mailboxes = MaildirTemplate(path).mailboxes(_fail)
+            found = MaildirTemplate(path).mailboxes(lambda error: self._fail(unreadable(error)))
+            mailboxes = [Maildir(root, user, self._settings) for user, root in found]
             folders = [
-                (root, one) for user, root in mailboxes for one in list_folders(root, _fail, user)
+                (mailbox, one) for mailbox in mailboxes for one in mailbox.folders(self._fail)
             ]
             if not folders:
                 raise InputError(f"{path} holds no Maildir; give other mail with --spam and --ham")
-            for root, folder in folders:
-                try:
-                    yield from self._folder(root, folder)
-                except OSError as error:
-                    _fail(error)
+            for mailbox, folder in folders:
+                for item in (
+                    sorted(mailbox.items(folder, self._fail), key=lambda i: i.name)
+                    if folder.role.teaches
+                    else ()
+                ):
+                    try:
+                        yield Filed(mailbox.location, folder, item, mailbox.fetch(item).raw)
+                    except FileNotFoundError:
+                        pass  # Its owner has just moved it.
+                    except InputError as error:
+                        self._skipped.append(InputError(f"{item.location}: {error}"))
+                    except OSError as error:
+                        self._fail(unreadable(error))
 
-    def _folder(self, root: Path, folder: Folder) -> Iterator[Filed]:
-        settings = self._settings
-        junk_names = settings.spam_folder, *settings.junk_folders
-        role = role_of(folder.name, junk_names, settings.ignored_folders)
-        if role is not Role.JUNK and not role.holds_ham:
-            return
-        junk_flags = junk_keywords(folder.path)
-        for file in sorted(list_files(folder.path), key=lambda file: file.unique):
-            try:
-                raw = read_message(file.path, settings.max_message_size)
-            except FileNotFoundError:
-                continue  # Its owner has just moved it.
-            except InputError as error:
-                self._skipped.append(InputError(f"{file.path}: {error}"))
-                continue
-            has_keyword = not junk_flags.isdisjoint(file.flags)
-            yield Filed(file.path, str(root), folder.name, role, file.is_read, has_keyword, raw)
-
-
-def _fail(error: OSError) -> None:
-    raise unreadable(error) from None
+    def _fail(self, problem: FilterdError) -> None:
+        if not isinstance(problem, InputError):
+            raise problem
+        self._skipped.append(problem)

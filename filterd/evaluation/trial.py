@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from filterd.evaluation.figures import Confusion
 from filterd.evaluation.samples import excerpt
 from filterd.mailbox.folders import Role
+from filterd.mailbox.interface import Folder, Item
 from filterd.message.marks import read_marks
 from filterd.message.parsing import parse
 from filterd.message.stamp import header_end
@@ -18,20 +19,17 @@ from filterd.message.stamp import header_end
 class Filed:
     """A message in a Junk or ham folder."""
 
-    source: str
     mailbox: str
-    folder: str
-    role: Role
-    is_read: bool
-    has_junk_keyword: bool
+    folder: Folder
+    item: Item
     raw: bytes
 
     @property
     def label(self) -> bool | None:
         """Whether its folder makes it spam; None if its folder says nothing yet."""
-        if self.role is Role.JUNK:
+        if self.folder.role is Role.JUNK:
             return True
-        return False if self.is_read and not self.has_junk_keyword else None
+        return False if self.item.is_read and not self.item.has_junk_keyword else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +64,7 @@ def compare(mail: Iterable[Filed], prefix: str) -> Comparison | None:
     for filed in mail:
         message = parse(filed.raw[: header_end(filed.raw)])
         marks = read_marks(message, prefix)
-        if marks.other and filed.role is Role.JUNK:
+        if marks.other and filed.folder.role is Role.JUNK:
             junk_is_filed.add(filed.mailbox)
         if marks.ours is None:
             unstamped += 1
@@ -75,7 +73,9 @@ def compare(mail: Iterable[Filed], prefix: str) -> Comparison | None:
         subject = excerpt(message.header("subject"))
         # Some filters leave no mark on ham.
         present = bool(marks.other)
-        case = Case(filed.source, filed.folder, message.sender, subject, marks.ours, present)
+        case = Case(
+            filed.item.location, filed.folder.name, message.sender, subject, marks.ours, present
+        )
         cases.append((case, replace(filed, raw=b"")))
     if not cases:
         return None
@@ -84,9 +84,9 @@ def compare(mail: Iterable[Filed], prefix: str) -> Comparison | None:
 
 
 def _what_people_did(case: Case, filed: Filed, junk_is_filed: bool) -> bool | None:
-    if filed.role is Role.JUNK:
-        return True if filed.is_read or not case.present else None
-    was_rescued = case.present and junk_is_filed and not filed.has_junk_keyword
+    if filed.folder.role is Role.JUNK:
+        return True if filed.item.is_read or not case.present else None
+    was_rescued = case.present and junk_is_filed and not filed.item.has_junk_keyword
     return False if was_rescued else filed.label
 
 

@@ -4,20 +4,23 @@ It reads model files, never the database, and follows them as they change. Nothi
 here keeps a message from delivery: it passes unscored, with the reason.
 """
 
+import time
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from filterd.classifier.features.tokens import Tokens, token_names, tokenize
+from filterd.classifier.labels import SITE, sender_of
 from filterd.classifier.model import Model
-from filterd.classifier.overlay import Overlay
-from filterd.classifier.votes import SITE, sender_of
+from filterd.classifier.overlay import EMPTY, Adjustment, AnyOverlay
 from filterd.config import Settings
 from filterd.errors import StoreError
 from filterd.filter.verdict import Judgement, Policy, Score, Verdict
+from filterd.message.address import Identity
+from filterd.message.key import message_key
 from filterd.message.parsing import Message, parse
+from filterd.store import journal
+from filterd.store.journal import JournalEntry
 from filterd.store.model_files import ModelFiles
 from filterd.store.state import State
 
@@ -29,27 +32,35 @@ class Explanation(NamedTuple):
     bias: float
     site_share: float
     user_share: float
+    adjustments: Sequence[tuple[str, Adjustment]] = ()  # The site's, then the recipient's.
 
 
 class Pipeline:
-    def __init__(self, settings: Settings, on_fault: Callable[[str], object]) -> None:
-        """`on_fault` hears of each fault of the model files once."""
-        self._files = ModelFiles(State(settings.state))
-        self._policy = Policy(settings)
+    def __init__(
+        self, settings: Settings, on_fault: Callable[[str], object], in_mailbox: bool = False
+    ) -> None:
+        """`on_fault` hears of each fault of the model files once. `in_mailbox` is as for Policy."""
+        self.files = ModelFiles(State(settings.state))
+        self._policy = Policy(settings, in_mailbox)
         self._on_fault = on_fault
         self._faults: set[str] = set()
         self._version = ""
 
-    def judge(self, raw: bytes, recipients: Sequence[str] = ()) -> Judgement:
+    def judge(self, raw: bytes, recipients: Sequence[str] = (), keyed: bool = True) -> Judgement:
+        """Only a judgement that is `keyed` can go in the journal."""
         recipients = recipients or (SITE,)
         try:
-            return self._judge(parse(raw), recipients)
+            return self._judge(parse(raw), recipients, message_key(raw) if keyed else b"")
         except Exception as error:
             verdicts = (Verdict("unscored", reason="error"),) * len(recipients)
             # The error's own text might quote the message.
-            return Judgement(verdicts, fault=f"scoring failed with {type(error).__name__}")
+            frames = traceback.extract_tb(error.__traceback__)[:-7:-1]
+            where = ", from ".join(f"{f.filename}:{f.lineno} in {f.name}" for f in frames)
+            return Judgement(
+                verdicts, fault=f"scoring failed with {type(error).__name__} at {where}"
+            )
 
-    def _judge(self, message: Message, recipients: Sequence[str]) -> Judgement:
+    def _judge(self, message: Message, recipients: Sequence[str], key: bytes) -> Judgement:
         fault = ""
         try:
             model, reason = self._model(), "untrained"
@@ -64,7 +75,14 @@ class Pipeline:
             for recipient, scored in zip(recipients, scores, strict=True)
         )
         message_id = "".join(message.headers("message-id")[:1])[:200]
-        return Judgement(verdicts, message_id, self._version if model else "", fault)
+        return Judgement(
+            verdicts,
+            message_id,
+            self._version if model else "",
+            fault,
+            key,
+            message.sender if key else "",
+        )
 
     def explain(self, raw: bytes, recipient: str) -> Explanation | None:
         """None when there is no model to explain."""
@@ -76,19 +94,22 @@ class Pipeline:
             return None
         message = parse(raw)
         tokens = tokenize(message)
-        site = model.contributions(tokens) + _shares(self._overlay(SITE), tokens, message)
-        user = _shares(self._personal(recipient), tokens, message)
-        names = token_names(message)
+        names, shares = token_names(message), model.contributions(tokens)
         weights = [
             (names.get(token, f"#{token:08x}"), weight)
-            for token, weight in zip(tokens.hashes.tolist(), (site + user).tolist(), strict=True)
+            for token, weight in zip(tokens.hashes.tolist(), shares.tolist(), strict=True)
             if weight
         ]
+        margin = float(shares.sum()) + model.bias
+        common = _adjust(self._overlay(SITE), margin, model, tokens, message)
+        own = _adjust(self._personal(recipient), margin + common.margin, model, tokens, message)
+        weights += [("(a label on like mail)", one.margin) for one in (common, own) if one.margin]
         weights.sort(key=lambda named: -abs(named[1]))
-        return Explanation(weights, model.bias, float(site.sum()) + model.bias, float(user.sum()))
+        adjustments = [(user, one) for user, one in ((SITE, common), (recipient, own)) if one.key]
+        return Explanation(weights, model.bias, margin + common.margin, own.margin, adjustments)
 
     def _model(self) -> Model | None:
-        site = self._files.site()
+        site = self.files.site()
         if site is None:
             return None
         if site.header.version != self._version:
@@ -96,13 +117,13 @@ class Pipeline:
             self._faults.clear()
         return site.model
 
-    def _overlay(self, owner: str) -> Overlay | None:
-        return self._if_sound(self._files.overlay, owner)
+    def _overlay(self, owner: str) -> AnyOverlay | None:
+        return self._if_sound(self.files.overlay, owner)
 
-    def _personal(self, recipient: str) -> Overlay | None:
-        return self._if_sound(self._files.personal_overlay, recipient) if recipient else None
+    def _personal(self, recipient: str) -> AnyOverlay | None:
+        return self._if_sound(self.files.personal_overlay, recipient) if recipient else None
 
-    def _if_sound(self, read: Callable[[str], Overlay | None], name: str) -> Overlay | None:
+    def _if_sound(self, read: Callable[[str], AnyOverlay | None], name: str) -> AnyOverlay | None:
         try:
             return read(name)
         except StoreError as error:
@@ -117,22 +138,45 @@ class Pipeline:
 
 
 def score(
-    message: Message, model: Model, common: Overlay | None, personal: Iterable[Overlay | None]
+    message: Message, model: Model, common: AnyOverlay | None, personal: Iterable[AnyOverlay | None]
 ) -> list[Score]:
     """One score for each personal overlay, on top of the site's model and overlay."""
     tokens = tokenize(message)
     site = model.margin(tokens)
-    shared, site_points = site + _lift(common, tokens, message), model.points(site)
-    margins = [shared + _lift(overlay, tokens, message) for overlay in personal]
+    shared, site_points = (
+        site + _adjust(common, site, model, tokens, message).margin,
+        model.points(site),
+    )
+    margins = [shared + _adjust(one, shared, model, tokens, message).margin for one in personal]
     return [Score(model.points(m), model.probability(m), m, "", site_points) for m in margins]
 
 
-def _shares(overlay: Overlay | None, tokens: Tokens, message: Message) -> NDArray[np.float64]:
-    if overlay is None:
-        return np.zeros(len(tokens.hashes))
-    return overlay.contributions(tokens, sender_of(message))
+def _adjust(
+    overlay: AnyOverlay | None, margin: float, model: Model, tokens: Tokens, message: Message
+) -> Adjustment:
+    if overlay is None or overlay is EMPTY:  # Most are.
+        return Adjustment()
+    return overlay.adjust(margin, model, tokens, sender_of(message))
 
 
-def _lift(overlay: Overlay | None, tokens: Tokens, message: Message) -> float:
-    # Most overlays are empty.
-    return float(_shares(overlay, tokens, message).sum()) if overlay and overlay.size else 0.0
+def note_in_journal(
+    state: State,
+    judgement: Judgement,
+    results: Sequence[tuple[str, Verdict, bool]],
+    is_final: bool = True,
+) -> None:
+    """`results` has each recipient, their verdict, and whether filterd itself put it in Junk.
+
+    A message that will be offered again is counted then.
+    """
+    now, entries = int(time.time()), []
+    for recipient, one, is_filed in results:
+        action = "filed" if is_filed else "tag" if one.tag_only else str(one.action)
+        texts = (str(Identity.parse(recipient)), judgement.sender)
+        user, sender = (
+            text[:320].encode(errors="replace").decode().replace("\0", "") for text in texts
+        )
+        entries.append(
+            JournalEntry(now, judgement.key, user, sender, one.label, one.score, one.reason, action)
+        )
+    journal.append(state, entries, judgement.shared.label if is_final else "")

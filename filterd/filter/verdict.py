@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from filterd import __version__
@@ -13,7 +13,7 @@ from filterd.message.parsing import Message
 SPAM_SCORE = 5.0
 TOP_SCORE = 9.9
 
-Label = Literal["spam", "ham", "unscored"]
+VerdictName = Literal["spam", "ham", "unscored"]
 # The string by which administrators test a filter's installation.
 GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 
@@ -29,7 +29,7 @@ class Action(enum.StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    label: Label
+    label: VerdictName
     score: float = 0.0
     probability: float = 0.0
     margin: float = 0.0
@@ -48,6 +48,10 @@ class Verdict:
     @property
     def is_flagged(self) -> bool:
         return self.is_spam and not self.tag_only
+
+    def once_queued(self) -> "Verdict":
+        """After the MTA has queued a message, a refusal would send a bounce to a forged sender."""
+        return replace(self, action=Action.DELIVER) if self.action is Action.REJECT else self
 
     def headers(self, prefix: str) -> list[tuple[str, str]]:
         answer = "Yes" if self.is_spam else "No"
@@ -73,6 +77,8 @@ class Judgement:
     message_id: str = ""
     model: str = ""
     fault: str = ""  # Why the message went unscored, for the log.
+    key: bytes = b""
+    sender: str = ""
 
     @property
     def shared(self) -> Verdict:
@@ -87,7 +93,7 @@ class Judgement:
 Judge = Callable[[bytes, Sequence[str]], Judgement]
 # (message, user, is it spam; None forgets) -> whether a label changed.
 # Waits for the database, and raises FilterdError.
-Teach = Callable[[bytes, str, bool | None], bool]
+Tell = Callable[[bytes, str, bool | None], bool]
 
 
 class Score(NamedTuple):
@@ -102,8 +108,11 @@ class Score(NamedTuple):
 
 
 class Policy:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, in_mailbox: bool = False) -> None:
+        """Mail that is `in_mailbox` cannot be refused or sent on, so it is filed or only tagged."""
+        self._settings, self._on_spam = settings, settings.action_on_spam
+        if in_mailbox and not settings.on_trial and settings.spam_action != "tag":
+            self._on_spam = "folder"
         self._rules = Rules(settings)
 
     def decide(self, message: Message, recipient: str, score: Score) -> Verdict:
@@ -123,7 +132,9 @@ class Policy:
             )
         elif message.mentions(GTUBE):
             score = Score(TOP_SCORE, 1.0, max(score.margin, 1.0), "gtube")
-        label: Label = "spam" if score.points >= required else "unscored" if score.reason else "ham"
+        label: VerdictName = (
+            "spam" if score.points >= required else "unscored" if score.reason else "ham"
+        )
         return Verdict(
             label,
             score.points,
@@ -137,7 +148,7 @@ class Policy:
         )
 
     def _action(self, score: Score) -> Action:
-        action, points = self._settings.action_on_spam, min(score.points, score.site_points)
+        action, points = self._on_spam, min(score.points, score.site_points)
         if action == "tag" or (action == "reject" and points < self._settings.reject_score):
             return Action.DELIVER
         return Action(action)

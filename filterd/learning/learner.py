@@ -1,155 +1,178 @@
-"""The loop that keeps models current: it scans mailboxes, fits overlays, and starts refits.
+"""The learner's loop: it scans mailboxes, loads the journal, fits overlays, and asks for refits.
 
-A fault, such as a database that is away, is logged and tried again. Mail never waits for this.
+It runs in a process of its own, which daemon/learning.py replaces if it falls silent. A fault, such
+as a database that is away, is logged and tried again. Mail never waits for any of this.
 """
 
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, NoReturn
 
+from filterd.classifier.labels import MINIMUM
 from filterd.config import Settings
-from filterd.errors import FilterdError, StoreError
-from filterd.learning.background import Refitter
-from filterd.learning.maildirs import find_mailboxes, scan_mailbox
-from filterd.learning.refit import is_behind, published_site, refit, refit_overlays
-from filterd.learning.scan import Mailbox
-from filterd.learning.watcher import Watcher
+from filterd.errors import BusyError, FilterdError, StoreError
+from filterd.learning.refit import refit_overlays
+from filterd.learning.scan import find_mailboxes, scan_mailbox
+from filterd.learning.watcher import RESCAN_SECONDS, Watched, Watcher
 from filterd.log import Logger
+from filterd.mailbox.interface import Mailbox
 from filterd.store.connection import Store, open_store
 from filterd.store.ledger import Run
-from filterd.store.upkeep import share_tallies
 
-POLL_SECONDS = 1.0
-POLL_SECONDS_BEHIND_NOTICES = 4.0
-CHORE_SECONDS = 60.0
+MAILBOX_SECONDS = 10.0  # Then the others have a turn.
+TURN_SECONDS = 0.5
+STORE_SECONDS, STORE_SECONDS_BEHIND_NOTICES = 1.0, 4.0
+JOURNAL_SECONDS = 3.0
 REPEAT_FAULT_SECONDS = 600.0
 
 
-def keep_current(
-    settings: Settings,
-    maildirs: Sequence[str],
-    log: Logger,
-    user: str = "",
-    after_scan: Callable[[Store, Mailbox], object] = lambda store, mailbox: None,
-) -> NoReturn:
-    faults, wake = _Faults(log), threading.Event()
-    watcher = Watcher(lambda: find_mailboxes(maildirs, user, settings, faults.report), wake, log)
-    fitter = _Fitter(settings, log)
-    if settings.database:
-        threading.Thread(target=_listen, args=(settings, wake), daemon=True).start()
-    while True:
-        wake.clear()
-        pause = POLL_SECONDS
-        try:
-            # Opened anew each time, so that a restored or restarted database is simply there.
-            with open_store(settings) as store:
-                for mailbox in watcher.due():
-                    _scan(store, settings, mailbox, log, faults.report)
-                    after_scan(store, mailbox)
-                is_idle = fitter.step(store)
-            if watcher.has_backlog:
-                pause = 0
-            elif is_idle and settings.database and not maildirs:
-                pause = POLL_SECONDS_BEHIND_NOTICES
-        except (FilterdError, OSError) as error:
-            faults.report(error)
-        wake.wait(pause)
-        time.sleep(0.05)  # A stream of notices must not make a busy loop.
+class Assignment(NamedTuple):
+    paths: Sequence[str]
+    user: str = ""
+    after_scan: Callable[[Settings, Store, Mailbox, Callable[[], None]], object] = lambda *_: None
 
 
-def catch_up(settings: Settings, maildirs: Sequence[str], log: Logger) -> None:
-    """Scan once and fit, before serving. A fault is logged, since mail must flow regardless."""
-    faults = _Faults(log)
-    try:
-        with open_store(settings) as store:
-            for mailbox in find_mailboxes(maildirs, "", settings, faults.report):
-                _scan(store, settings, mailbox, log, faults.report)
-            refit(store, settings)
-    except (FilterdError, OSError) as error:
-        faults.report(error)
+class Learner:
+    def __init__(
+        self,
+        settings: Settings,
+        assignment: Assignment,
+        set_aside: Mapping[str, float],
+        log: Logger,
+        beat: Callable[[str], None],
+        report: Callable[..., None],
+    ) -> None:
+        """`set_aside` has the mailboxes on which an earlier learner hung, and until when.
 
-
-def _scan(
-    store: Store,
-    settings: Settings,
-    mailbox: Mailbox,
-    log: Logger,
-    on_problem: Callable[[Exception], None],
-) -> None:
-    run = Run(f"watch {mailbox.root}")
-    report = scan_mailbox(store, settings, mailbox, run)
-    for problem in report.problems:
-        on_problem(problem)
-    if run.number:
-        counts = {
-            name: sum(folder.counts[name] for folder in report.folders)
-            for name in ("labelled", "corrected")
-        }
-        log.info("learned", user=mailbox.owner, run=run.number, **counts)
-
-
-class _Fitter:
-    def __init__(self, settings: Settings, log: Logger) -> None:
-        self._settings, self._log = settings, log
-        self._refitter = Refitter(settings, log)
-        self._chores_due = 0.0
+        `beat` hears that the loop still turns, and in which mailbox.
+        """
+        self._settings, self._assignment, self._log, self._report = (
+            settings,
+            assignment,
+            log,
+            report,
+        )
+        self._set_aside, self._beat = set_aside, beat
+        self._watcher = Watcher(self._search)
+        self._wake = threading.Event()
+        self._logged: dict[str, float] = {}
         self._version: str | None = None
+        self._store_at = self._journal_at = 0.0
         # Only until it has been met once: nodes whose settings differ must not refit for ever.
         self._wants_own_recipe = True
 
-    def step(self, store: Store) -> bool:
-        """Whether there is nothing left to do."""
-        chores_are_due = time.monotonic() >= self._chores_due
-        store.models.copy_to_files(everything=self._version is None)
-        refit_overlays(store, store.models.changed_owners()[:200])
-        site = published_site(store)
-        version = site.header.version if site else ""
-        if version != self._version:
+    def run(self) -> NoReturn:
+        if self._settings.database:
+            threading.Thread(target=self._listen, daemon=True).start()
+        while True:
+            is_woken = self._wake.is_set()
+            self._wake.clear()
+            due: list[Watched] = []
+            try:
+                due = self._watcher.due()
+                self._beat("")
+                if due or is_woken or time.monotonic() >= self._store_at:
+                    self._store_at = time.monotonic() + STORE_SECONDS
+                    # Opened anew each time, so that a restored database is simply there.
+                    with open_store(self._settings) as store:
+                        self._take_turn(store, due)
+            except (FilterdError, OSError) as error:
+                self._fault(error)
+                self._report(caught_up=True)
+                due = []
+            self._wake.wait(0 if due else TURN_SECONDS)
+            time.sleep(0.05)  # A stream of notices must not make a busy loop.
+
+    def _search(self) -> list[Mailbox]:
+        paths, user, _ = self._assignment
+        found = find_mailboxes(paths, user, self._settings, self._fault)
+        return [one for one in found if self._set_aside.get(one.location, 0) < time.time()]
+
+    def _take_turn(self, store: Store, due: Sequence[Watched]) -> None:
+        ends, watched = time.monotonic() + 1, self._watcher.watched.values()
+        for one in due:
+            if time.monotonic() < ends:
+                self._scan(store, one)
+        self._beat("")
+        if time.monotonic() >= self._journal_at:
+            self._journal_at = time.monotonic() + JOURNAL_SECONDS
+            store.journal.load()
+        is_refit_wanted = self._fit(store)
+        is_busy = is_refit_wanted or any(one.scan_at <= time.monotonic() for one in watched)
+        self._report(
+            refit=store.ledger.generation if is_refit_wanted else None,
+            faults=[problem for one in watched for problem in one.problems[:1]][:5],
+            **({} if is_busy else {"caught_up": True}),
+        )
+        if self._settings.database and not is_busy:
+            self._store_at = time.monotonic() + STORE_SECONDS_BEHIND_NOTICES
+
+    def _scan(self, store: Store, watched: Watched) -> None:
+        mailbox, started = watched.mailbox, time.monotonic()
+        run, beat = Run(f"watch {mailbox.location}"), partial(self._beat, mailbox.location)
+        try:
+            beat()
+            report = scan_mailbox(
+                store, self._settings, mailbox, run, beat, seconds=MAILBOX_SECONDS
+            )
+            watched.note(report, started)
+            self._assignment.after_scan(self._settings, store, mailbox, beat)
+        except BusyError:
+            watched.rests_until = started + 1
+            return
+        except StoreError:
+            raise
+        except Exception as error:  # Whatever one mailbox provokes, the others are learned.
+            watched.scan_at = started + RESCAN_SECONDS
+            watched.problems = [f"cannot learn from {mailbox.location}: {error}; see the log"]
+            if not isinstance(error, FilterdError | OSError):
+                self._log.exception("bug")
+        else:
+            counts = {
+                name: report.total(name) for name in ("labelled", "corrected", "housekeeping")
+            }
+            if any(counts.values()):
+                self._log.info("learned", user=mailbox.owner, run=run.number, **counts)
+        for problem in watched.problems:
+            self._fault(problem)
+
+    def _fit(self, store: Store) -> bool:
+        """Bring overlays and model files up to date, and say whether a refit is wanted."""
+        models = store.models
+        models.copy_to_files(everything=self._version is None)
+        refit_overlays(store, models.changed_owners()[:50])
+        site = models.published_site()
+        if (version := site.header.version if site else "") != self._version:
             self._version = version
             self._log.info("model", version=version, trained=bool(site and site.model))
+        if site and (site.model or site.header.spam >= MINIMUM):
+            for one in self._watcher.watched.values():
+                one.scan_at *= not one.wants_model
         if not site or site.header.recipe == self._settings.recipe:
             self._wants_own_recipe = False
-        is_running = self._refitter.is_running
-        is_wanted = (
-            self._wants_own_recipe
-            or is_behind(store)
-            or bool(site and store.models.owners_not_fitted_on(version))
-        )
-        if is_wanted:
-            self._refitter.request(store.ledger.generation)
-        if chores_are_due:
-            self._chores_due = time.monotonic() + CHORE_SECONDS
-            share_tallies(store)
-        return not (is_wanted or is_running)
+        is_stale = bool(site and models.owners_not_fitted_on(version))
+        return self._wants_own_recipe or is_stale or models.is_behind()
 
+    def _listen(self) -> None:
+        with contextlib.suppress(ImportError):  # The loop's own connection reports this.
+            from filterd.store.postgres import PostgreSQL
 
-def _listen(settings: Settings, wake: threading.Event) -> None:
-    with contextlib.suppress(ImportError):  # The loop's own connection reports this.
-        from filterd.store.postgres import PostgreSQL
+            while True:
+                with (
+                    contextlib.suppress(StoreError),
+                    contextlib.closing(PostgreSQL(self._settings.database)) as database,
+                ):
+                    for _ in database.changes():
+                        self._wake.set()
+                time.sleep(STORE_SECONDS)
 
-        while True:
-            with (
-                contextlib.suppress(StoreError),
-                contextlib.closing(PostgreSQL(settings.database)) as database,
-            ):
-                for _ in database.changes():
-                    wake.set()
-            time.sleep(POLL_SECONDS)
-
-
-class _Faults:
-    """Logs a lasting fault now and then, not at every try."""
-
-    def __init__(self, log: Logger) -> None:
-        self._log = log
-        self._logged: set[str] = set()
-        self._since = time.monotonic()
-
-    def report(self, error: Exception) -> None:
-        if time.monotonic() - self._since > REPEAT_FAULT_SECONDS:
-            self._logged, self._since = set(), time.monotonic()
+    def _fault(self, error: object) -> None:
+        """Logs a lasting fault now and then, not at every try."""
+        now = time.monotonic()
+        self._logged = {text: until for text, until in self._logged.items() if until > now}
         if str(error) not in self._logged:
-            self._logged.add(str(error))
+            self._logged[str(error)] = now + REPEAT_FAULT_SECONDS
             self._log.error("learning_failed", cause=str(error))

@@ -1,50 +1,26 @@
 """From the ledger to current models: the site model, then each owner's overlay on top of it."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 import xxhash
 
-from filterd.classifier.model import Example, Model
+from filterd.classifier.labels import MINIMUM, Label
+from filterd.classifier.model import Model
 from filterd.classifier.overlay import EMPTY, fit_overlay
-from filterd.classifier.votes import MINIMUM
 from filterd.config import Settings
-from filterd.errors import StoreError
+from filterd.store import training
 from filterd.store.connection import Store
 from filterd.store.database import batches
-from filterd.store.model_files import ModelHeader, SiteModel
+from filterd.store.model_files import ModelHeader, Setback, SiteModel
 from filterd.store.models import FittedOverlay
 from filterd.store.schema import read_meta
-from filterd.store.training import overlay_votes, site_votes
 from filterd.store.upkeep import tidy_daily
 
-
-def site_examples(store: Store, settings: Settings) -> list[Example]:
-    """What the site model is fitted on."""
-    from filterd.classifier import consensus
-
-    with store.database.reading():
-        votes = site_votes(store.database)
-    return consensus.site_examples(votes, settings)
-
-
-def live_site(store: Store) -> SiteModel | None:
-    """The site model on this machine, or None if there is no sound one."""
-    try:
-        return store.models.files.site()
-    except StoreError:
-        return None
-
-
-def published_site(store: Store) -> SiteModel | None:
-    """The live site model, unless it is left over from a lost ledger."""
-    return live_site(store) if store.models.has_site_model() else None
-
-
-def is_behind(store: Store) -> bool:
-    """Whether a label has changed since the site model was fitted."""
-    site = published_site(store)
-    return store.ledger.generation != (site.header.generation if site else 0)
+# The rises that make a setback, beyond chance: in ham lost, spam missed and labels left out.
+_JUMPS = 0.01, 0.05, 0.02
+_ORDINARY_HAM = 200  # An owner with less is helped out with the site's.
 
 
 def refit(store: Store, settings: Settings, mend: bool = False) -> None:
@@ -52,56 +28,89 @@ def refit(store: Store, settings: Settings, mend: bool = False) -> None:
 
     Those who come while a fit runs wait for it, and fit again only if it left their labels out.
     """
+    models = store.models
     with store.database.lock("refit"):
-        store.models.copy_to_files(everything=mend)
+        models.copy_to_files(everything=mend)
         tidy_daily(store)
-        site = live_site(store)
-        if is_behind(store) or (site and site.header.recipe != settings.recipe):
-            _fit_site(store, settings)
-        if site := live_site(store):
-            stale = store.models.owners_not_fitted_on(site.header.version)
-            refit_overlays(store, [*store.models.changed_owners(), *stale])
+        site = models.live_site()
+        if models.is_behind() or (site and site.header.recipe != settings.recipe):
+            _fit_site(store, settings, site)
+        if site := models.live_site():
+            stale = models.owners_not_fitted_on(site.header.version)
+            refit_overlays(store, [*models.changed_owners(), *stale])
 
 
-def _fit_site(store: Store, settings: Settings) -> None:
+def _fit_site(store: Store, settings: Settings, before: SiteModel | None) -> None:
     with store.database.reading():
         generation, last_label = store.ledger.generation, read_meta(store.database, "label")
-        votes = site_votes(store.database)
-    ham, spam = (len({vote.key for vote in votes if vote.spam is kind}) for kind in (False, True))
-    arrays = b""
+        labels = training.site_labels(store.database)
+    ham, spam = (len({one.key for one in labels if one.spam is kind}) for kind in (False, True))
+    model, left_out = None, list[Label]()
     if min(ham, spam) >= MINIMUM:
-        from filterd.classifier import consensus, fitting
+        from filterd.classifier.consensus import fit_site
 
-        examples = consensus.site_examples(votes, settings)
-        del votes
-        spam = sum(example.spam for example in examples)
-        ham = len(examples) - spam
-        if min(ham, spam) >= MINIMUM:
-            arrays = fitting.fit(examples, settings).to_bytes()
-    if not arrays and store.replaced_a_lost_ledger and (site := live_site(store)) and site.model:
-        arrays = site.model.to_bytes()  # The lost ledger's model serves until there is a new one.
+        model, left_out = fit_site(labels, settings)
+        ham, spam = (model.ham, model.spam) if model else (ham, spam - len(left_out))
+    if not model and store.replaced_a_lost_ledger and before:
+        model = before.model  # The lost ledger's model serves until there is a new one.
+    arrays = model.to_bytes() if model else b""
     version = xxhash.xxh3_64_hexdigest(arrays)[:12]
     header = ModelHeader(
-        version, int(time.time()), generation, last_label, settings.recipe, ham, spam
+        version, int(time.time()), generation, last_label, settings.recipe, ham, spam, len(left_out)
     )
-    store.models.publish_site(header, arrays)
+    if before and before.header.recipe == settings.recipe:
+        header = header._replace(setback=_setback(store, before, SiteModel(header, model), labels))
+    store.models.publish_site(header, arrays, [label.id for label in left_out])
+
+
+def _setback(
+    store: Store, before: SiteModel, now: SiteModel, labels: Sequence[Label]
+) -> Setback | None:
+    """The run after which the expected errors jumped, for as long as they stay up."""
+    known = before.setback
+    if known and not store.ledger.has_standing_labels(known.run):
+        known = None
+    if not (known or before.model):
+        return None
+    baseline = known.baseline if known else before.errors
+    sizes = now.header.ham, now.header.spam, len(labels)
+    if not any(
+        new > old + jump + 2 * (new * (1 - new) / max(size, 1)) ** 0.5
+        for old, new, jump, size in zip(baseline, now.errors, _JUMPS, sizes, strict=True)
+    ):
+        return None
+    if known or not before.model:
+        return known
+    newer = [label for label in labels if label.id > before.header.last_label]
+    runs = Counter(
+        label.run
+        for label in newer[:: len(newer) // 5000 + 1]
+        if (before.model.margin(label.tokens) >= 0) != label.spam
+    ) or store.ledger.runs_since(before.header.last_label)
+    return Setback(runs.most_common(1)[0][0], now.header.fitted, baseline) if runs else None
 
 
 def refit_overlays(store: Store, owners: Sequence[str]) -> None:
     """Quick, and needs no scikit-learn: this is how a correction works within seconds."""
-    site = published_site(store)
-    if site is None:
+    site = store.models.published_site()
+    if site is None or not owners:
         return
+    with store.database.reading():
+        common = training.some_ham(store.database)
     for some in batches(list(dict.fromkeys(owners)), 100):
-        fitted = [_fit_overlay(store, site.model, owner) for owner in some]
+        fitted = [_fit_overlay(store, site.model, owner, common) for owner in some]
         store.models.publish_overlays(fitted, site.header.version)
 
 
-def _fit_overlay(store: Store, model: Model | None, owner: str) -> FittedOverlay:
+def _fit_overlay(
+    store: Store, model: Model | None, owner: str, common: list[Label]
+) -> FittedOverlay:
     with store.database.reading():
         generation = store.ledger.generation
-        lessons, guards = overlay_votes(store.database, owner)
-    if not lessons:
-        return FittedOverlay(owner, generation, None)
-    overlay = fit_overlay(model, lessons, guards) if model else EMPTY
-    return FittedOverlay(owner, generation, overlay.to_bytes())
+        labels, sent = training.overlay_labels(store.database, owner)
+    ham = [label for label in labels if not label.spam]
+    ordinary = {one.key: one.tokens for one in ham + common * (len(ham) < _ORDINARY_HAM)}
+    overlay = fit_overlay(model, labels, sent, list(ordinary.values())) if model else EMPTY
+    # An empty one still shows that its owner is a user. The site needs none.
+    is_needed = labels and (owner or overlay is not EMPTY)
+    return FittedOverlay(owner, generation, overlay.to_bytes() if is_needed else None)

@@ -1,295 +1,380 @@
-"""One pass over one mailbox: new files are opened, and what their folders say becomes labels.
+"""One pass over one mailbox: it gathers each message's history, and records what that means.
 
-It only ever reads the mailbox. Labels and the memory of what was seen are saved together, so a
-scan that is killed neither loses nor repeats anything.
+It only ever reads the mailbox. Labels and the index are saved together, so a scan that is killed
+or cut short neither loses nor repeats anything.
 """
 
 import contextlib
-import os
+import functools
+import heapq
+import math
+import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
-from filterd.classifier.features.tokens import TOKENIZER_VERSION
-from filterd.classifier.votes import Origin, sender_of
+from filterd.classifier.features.tokens import TOKENIZER_VERSION, Tokens, tokenize
+from filterd.classifier.labels import MANY_SENDERS, MINIMUM, Label, Origin, sender_of
 from filterd.config import Settings
-from filterd.errors import FilterdError, InputError
-from filterd.filter.verdict import GTUBE
-from filterd.learning.evidence import AT_ONCE, RESCUE_CREDIT, was_unsure, weigh
-from filterd.learning.teaching import BATCH, sample_of
-from filterd.mailbox.files import EncryptedError, read_message
-from filterd.mailbox.folders import Role, role_of
-from filterd.mailbox.maildir import Folder, MaildirFile, junk_keywords, list_files, list_folders
-from filterd.mailbox.paths import unreadable
+from filterd.errors import FilterdError, InputError, UnreadableError
+from filterd.filter.rules import Rules
+from filterd.filter.verdict import GTUBE, SPAM_SCORE
+from filterd.learning.history import GRACE, SURE_HAM_BELOW, Decision, History, decide
+from filterd.learning.labelling import label_for, owner_named
+from filterd.mailbox.files import EncryptedError, TooLargeError, unreadable
+from filterd.mailbox.folders import Role
+from filterd.mailbox.interface import Folder, Item, Mailbox, OnProblem
+from filterd.mailbox.maildir import Maildir
+from filterd.mailbox.template import MaildirTemplate
 from filterd.message.key import message_key
-from filterd.message.marks import Marks, read_marks
+from filterd.message.marks import read_marks
 from filterd.message.parsing import Message, parse
+from filterd.message.stamp import header_end
 from filterd.store.connection import Store
 from filterd.store.index import MailboxIndex, MessageState, fingerprint
-from filterd.store.labels import Lesson, Sample
 from filterd.store.ledger import Run
 
-# In place of a message's fingerprint, for files that hold none.
-ENCRYPTED, NOT_MAIL = -1, -2
-_NO_MARKS = Marks(None, False, None)
-
-
-class Mailbox(NamedTuple):
-    owner: str
-    root: Path
-
-
-@dataclass(slots=True)
-class FolderReport:
-    name: str
-    role: Role
-    # Of: messages, labelled, corrected, unread, waiting, unsure, flagged, encrypted, skipped.
-    counts: Counter[str] = field(default_factory=Counter)
+BATCH = 2000
+ENCRYPTED, TOO_LARGE = -1, -2  # In place of a message's fingerprint.
+_SCAN_LOCKS = 64
+_FULL_FOLDER = 15
+_SCORED, _ASKED = 30, 200  # How many of a folder or a crowd are read, for scores and for senders.
 
 
 @dataclass(slots=True)
 class ScanReport:
     mailbox: Mailbox
-    folders: list[FolderReport] = field(default_factory=list)
+    # Of: messages, labelled, corrected, encrypted, skipped, and the notes of `decide`.
+    folders: dict[Folder, Counter[str]] = field(default_factory=dict)
     problems: list[FilterdError] = field(default_factory=list)
+    cursor: Hashable = None
     changed: int = 0  # Messages whose class in the ledger changed.
+    is_finished: bool = True  # Or its time ran out.
+    wants_model: bool = False  # A folder looks like spam, and there is no model to ask.
+    has_unsettled: bool = False  # A file is still being written, or moved.
 
-    @property
-    def examined(self) -> int:
-        return sum(folder.counts["messages"] for folder in self.folders if folder.role.teaches)
-
-
-class _Opened(NamedTuple):
-    raw: bytes
-    message: Message
-    arrived: int
+    def total(self, name: str) -> int:
+        return sum(counts[name] for folder, counts in self.folders.items() if folder.role.teaches)
 
 
-def folder_role(folder: Folder, settings: Settings) -> Role:
-    junk = (*settings.junk_folders, settings.spam_folder)
-    return role_of(folder.name, junk, settings.ignored_folders)
+class _Sighting(NamedTuple):
+    folder: Folder
+    file: int
+    history: History
+    message: int = 0
+    key: bytes = b""
+    sender: int = 0
 
 
-def file_number(folder: Folder, file: MaildirFile, junk: bool) -> int:
-    return fingerprint(folder.name, file.unique, "junk" if junk else "ham")
+def find_mailboxes(
+    paths: Iterable[str], user: str, settings: Settings, on_problem: OnProblem
+) -> list[Mailbox]:
+    """Less those that a rule forbids. `user` owns a plain path, or picks from a {user} path."""
+    rules, found = Rules(settings), []
+    for template in map(MaildirTemplate, paths):
+        mailboxes = template.mailboxes(lambda error: on_problem(unreadable(error)))
+        if named := owner_named(user):
+            mailboxes = [(named, root) for owner, root in mailboxes if owner in ("", named)]
+        if not mailboxes:
+            on_problem(UnreadableError(f"no mailbox matches {template}; check the path"))
+        found += mailboxes
+    return [
+        Maildir(root, owner, settings)
+        for owner, root in dict.fromkeys(found)
+        if owner.isprintable() and rules.may_learn_from(owner)
+    ]
 
 
-class Scan:
-    def __init__(
-        self, store: Store, settings: Settings, sightings: MailboxIndex, run: Run | None, now: int
-    ) -> None:
-        """With no `run`, nothing is recorded."""
-        self._store, self._settings, self._seen, self._run = store, settings, sightings, run
-        self._now = now
-        self._lessons: list[Lesson] = []
-        self._refreshed: list[Sample] = []
-        self._present: set[int] = set()
+@contextlib.contextmanager
+def index_of(store: Store, mailbox: Mailbox, wait: bool = True) -> Iterator[MailboxIndex]:
+    """Held against other scanners, who would take each other's work for moves."""
+    with store.database.lock(f"scan-{fingerprint(mailbox.owner) % _SCAN_LOCKS}", wait):
+        yield MailboxIndex(store.database, mailbox.owner, mailbox.location)
+
+
+def file_number(folder: Folder, item: Item) -> int:
+    """A new tokenizer makes every file new, so that its label gets new tokens."""
+    return fingerprint(
+        folder.name, item.name, f"{folder.role is Role.JUNK} {item.version} {TOKENIZER_VERSION}"
+    )
+
+
+def scan_mailbox(
+    store: Store,
+    settings: Settings,
+    mailbox: Mailbox,
+    run: Run | None,
+    on_progress: Callable[[], object] = lambda: None,
+    now: int | None = None,
+    seconds: float = math.inf,
+) -> ScanReport:
+    """With no `run`, it only reports. With `seconds`, it raises BusyError rather than wait."""
+    with index_of(store, mailbox, wait=seconds == math.inf) as index:
+        scan = _Scan(store, settings, mailbox, index, run, on_progress, now or int(time.time()))
+        return scan.read(seconds)
+
+
+@dataclass
+class _Scan:
+    store: Store
+    settings: Settings
+    mailbox: Mailbox
+    index: MailboxIndex
+    run: Run | None
+    on_progress: Callable[[], object]
+    now: int
+
+    def __post_init__(self) -> None:
+        self._report = ScanReport(self.mailbox)
+        self._site = self.store.models.live_site()
+        self._items: dict[Folder, list[Item]] = {}
+        self._sides: dict[int, set[bool]] = {}  # On which each message lies now.
         self._arrivals: set[int] = set()
-        self._junked_by_us: list[tuple[MaildirFile, int, MessageState, FolderReport]] = []
-        self._filed_in_junk = 0
-        self._maybe_rescued: list[tuple[MaildirFile, FolderReport]] = []
-        self._ham_senders: set[int] = set()
+        self._names: Counter[str] = Counter()
+        self._rescued: set[Item] = set()
+        self._writers: set[int] = set()  # Of good mail that this scan has met.
+        self._spam_folders: dict[Folder, bool | None] = {}
+        self._crowds: set[bool] = set()
 
-    def read(self, mailbox: Mailbox, on_file: Callable[[], object]) -> ScanReport:
-        self._report = report = ScanReport(mailbox)
-        self._seen.tokenizer = self._seen.tokenizer or TOKENIZER_VERSION
-        folders = list_folders(
-            mailbox.root, lambda e: report.problems.append(unreadable(e)), mailbox.owner
-        )
-        if not folders and not report.problems and any(mailbox.root.iterdir()):
-            report.problems.append(
-                InputError(
-                    f"{mailbox.root} is not a Maildir: nothing in it has a cur or new folder; "
-                    "for message files or an mbox, use --spam and --ham"
-                )
-            )
-        report.folders += [FolderReport(f.name, folder_role(f, self._settings)) for f in folders]
-        # Junk goes first: it shows whether a rule files flagged mail, and ham must have last word.
-        for folder, tally in sorted(
-            zip(folders, report.folders, strict=True), key=lambda f: f[1].role is not Role.JUNK
-        ):
-            try:
-                self._read_folder(folder, tally, on_file)
-            except OSError as error:
-                report.problems.append(unreadable(error))
-        self._finish()
+    def read(self, seconds: float) -> ScanReport:
+        report, index, mailbox = self._report, self.index, self.mailbox
+        report.folders = {folder: Counter() for folder in mailbox.folders(report.problems.append)}
+        report.cursor = mailbox.cursor(list(report.folders))
+        present: set[int] = set()
+        # Ham goes first: it shows who the correspondents are.
+        in_order = sorted(report.folders, key=lambda folder: folder.role is Role.JUNK)
+        wanted = [sighting for folder in in_order for sighting in self._list(folder, present)]
+        batch, deadline = [], time.monotonic() + seconds
+        for number, sighting in enumerate(wanted, 1):
+            with self._tolerating(sighting):
+                batch.append(self._identify(sighting))
+            if len(batch) == BATCH or number == len(wanted) or time.monotonic() > deadline:
+                self._learn(batch)
+                batch = []
+                if number < len(wanted) and time.monotonic() > deadline:
+                    report.is_finished = False
+                    return report
+        if present:
+            index.tokenizer = TOKENIZER_VERSION
+        self._save([], [], set() if report.problems else index.files.keys() - present)
         return report
 
-    def _read_folder(
-        self, folder: Folder, tally: FolderReport, on_file: Callable[[], object]
-    ) -> None:
-        files = list(list_files(folder.path))
-        tally.counts["messages"] = len(files)
-        if not tally.role.teaches:
-            return
-        keywords, junk = junk_keywords(folder.path), tally.role is Role.JUNK
-        for file in files:
-            on_file()
-            number = file_number(folder, file, junk)
-            self._present.add(number)
-            message = self._seen.files.get(number)
-            try:
-                if message is None:
-                    if reassigned := self._seen.files.get(file_number(folder, file, not junk)):
-                        # The settings changed what this folder holds. Nobody moved anything.
-                        self._seen.note_place(reassigned, MessageState(junk, AT_ONCE))
-                    self._read_new(file, number, tally, keywords)
-                elif message < 0:
-                    tally.counts["encrypted" if message == ENCRYPTED else "skipped"] += 1
-                else:
-                    self._read_known(file, message, tally, keywords)
-            except FileNotFoundError:
-                pass  # Moved or renamed since the listing; the next scan finds it.
-            except OSError as error:
-                tally.counts["skipped"] += 1
-                if tally.counts["skipped"] == 1 or not self._report.problems:
-                    self._report.problems.append(unreadable(error))
-            except InputError as error:
-                is_encrypted = isinstance(error, EncryptedError)
-                tally.counts["encrypted" if is_encrypted else "skipped"] += 1
-                self._seen.note_file(number, ENCRYPTED if is_encrypted else NOT_MAIL)
-            self._save_if_full()
-
-    def _open(self, file: MaildirFile) -> _Opened:
-        raw = read_message(file.path, self._settings.max_message_size)
-        return _Opened(raw, parse(raw), int(os.stat(file.path).st_mtime))
-
-    def _read_new(
-        self, file: MaildirFile, number: int, tally: FolderReport, keywords: frozenset[str]
-    ) -> None:
-        opened, junk = self._open(file), tally.role is Role.JUNK
-        # On trial, filterd's stamp put nothing anywhere.
-        marks = _NO_MARKS if self._settings.on_trial else read_marks(opened.message)
-        # A move keeps the top Received field and the stamp; a second delivery does not.
-        received = "".join("".join(opened.message.headers("received")[:1]).split())
-        message = fingerprint(message_key(opened.raw), ascii(received), str(marks.ours))
-        self._seen.note_file(number, message)
-        before = self._seen.place(message)
-        if before and before.junk != junk and message in self._arrivals:
-            # First seen on both sides at once, so which way it went is known only from a stamp.
-            if marks.ours is False:
-                return
-            before = None
-        if before is None:
-            self._arrivals.add(message)
-            if junk and marks.flagged:
-                self._filed_in_junk += 1
-                self._seen.rescue_credit = max(RESCUE_CREDIT, self._filed_in_junk)
-        finding = weigh(junk, before, marks, opened.arrived, self._now)
-        self._seen.note_place(message, finding.place)
-        if finding.is_correction:
-            self._label(opened, junk, Origin.CORRECTION, tally)
-        elif finding.may_be_rescued:
-            self._maybe_rescued.append((file, tally))
-        elif self._is_ripe(file, finding.place, tally, keywords):
-            self._label_passively(file, opened, message, finding.place, tally)
-
-    def _read_known(
-        self, file: MaildirFile, message: int, tally: FolderReport, keywords: frozenset[str]
-    ) -> None:
-        if message in self._seen.waiting:
-            place = self._seen.place(message)
-            if place and self._is_ripe(file, place, tally, keywords):
-                self._label_passively(file, None, message, place, tally)
-        elif self._seen.tokenizer < TOKENIZER_VERSION:
-            opened = self._open(file)
-            self._refreshed.append(sample_of(opened.raw, opened.message))
-
-    def _is_ripe(
-        self, file: MaildirFile, place: MessageState, tally: FolderReport, keywords: frozenset[str]
-    ) -> bool:
-        if place.due is None or place.junk != (tally.role is Role.JUNK):
-            return False
-        if not place.junk and not file.is_read:
-            tally.counts["unread"] += 1
-        elif place.due > self._now or not (place.junk or keywords.isdisjoint(file.flags)):
-            tally.counts["waiting"] += 1
-        else:
-            return True
-        return False
-
-    def _label_passively(
-        self,
-        file: MaildirFile,
-        opened: _Opened | None,
-        message: int,
-        place: MessageState,
-        tally: FolderReport,
-    ) -> None:
-        if place.junk and place.due != AT_ONCE:
-            self._junked_by_us.append((file, message, place, tally))
-            return
-        opened = opened or self._open(file)
-        is_endorsed = tally.role is Role.OWN or "R" in file.flags or "F" in file.flags
-        if place.due != AT_ONCE and not is_endorsed and was_unsure(read_marks(opened.message)):
-            tally.counts["unsure"] += 1
-        else:
-            self._label(opened, place.junk, Origin.PASSIVE, tally)
-        self._seen.note_place(message, place._replace(due=None))
-
-    def _label_rescues(self) -> None:
-        settings, left = self._settings, self._seen.rescue_credit - len(self._maybe_rescued)
-        self._seen.rescue_credit = max(left, 0)
-        is_left_by_us = settings.maildir and settings.action_on_spam != "folder"
-        for file, tally in self._maybe_rescued:
-            if left < 0 or is_left_by_us:
-                tally.counts["flagged"] += 1
-            else:
-                with contextlib.suppress(OSError, InputError):
-                    self._label(self._open(file), False, Origin.CORRECTION, tally)
-
-    def _label_own_verdicts(self) -> None:
-        """Once the ham is known: filterd must not talk itself into junking a correspondent."""
-        self._ham_senders |= self._store.ledger.ham_senders(self._report.mailbox.owner)
-        self._ham_senders.discard(0)
-        for file, message, place, tally in self._junked_by_us:
-            if self._seen.place(message) != place:
+    def _list(self, folder: Folder, present: set[int]) -> Iterator[_Sighting]:
+        """The files that must be opened: new ones, and those whose time has come."""
+        index, counts, junk = self.index, self._report.folders[folder], folder.role is Role.JUNK
+        self._items[folder] = self.mailbox.items(folder, self._report.problems.append)
+        counts["messages"] = len(self._items[folder])
+        for item in self._items[folder] if folder.role.teaches else ():
+            self.on_progress()
+            self._names[item.name] += 1
+            present.add(file := file_number(folder, item))
+            message = index.files.get(file, 0)
+            if message < 0:
+                counts["encrypted" if message == ENCRYPTED else "skipped"] += 1
                 continue
-            with contextlib.suppress(OSError, InputError):  # It stays waiting.
-                opened = self._open(file)
-                is_correspondent = sender_of(opened.message) in self._ham_senders
-                if is_correspondent or was_unsure(read_marks(opened.message)):
-                    tally.counts["unsure"] += 1
-                else:
-                    self._label(opened, True, Origin.PASSIVE, tally)
-                self._seen.note_place(message, place._replace(due=None))
-            self._save_if_full()
+            self._sides.setdefault(message, set()).add(junk)
+            if message:
+                if (state := index.states.get(message)) is None or state.junk != junk:
+                    continue
+                decision = decide(History(self.now, folder.role, item, state, state))
+                if decision.origin is None or self._is_spam_folder(folder) is None:
+                    counts[decision.note or "waiting"] += not state.displaced
+                    continue
+            sides = ("junk", "ham") if junk else ("ham", "junk")
+            name, other = (fingerprint(folder.name, item.name, side) for side in sides)
+            here = MessageState(junk, None, name=name, folder=folder.id)
+            yield _Sighting(folder, file, History(self.now, folder.role, item, None, here, other))
 
-    def _label(self, opened: _Opened, spam: bool, origin: Origin, tally: FolderReport) -> None:
-        if opened.message.mentions(GTUBE):
-            tally.counts["skipped"] += 1
-            return
-        sample = sample_of(opened.raw, opened.message)
-        self._lessons.append(Lesson(self._report.mailbox.owner, sample, spam, origin))
-        if not spam:
-            self._ham_senders.add(sample.sender)
-        tally.counts["labelled"] += 1
-        tally.counts["corrected"] += origin is Origin.CORRECTION
+    @contextlib.contextmanager
+    def _tolerating(self, sighting: _Sighting) -> Iterator[None]:
+        counts = self._report.folders[sighting.folder]
+        self.on_progress()
+        try:
+            yield
+        except FileNotFoundError:
+            pass  # Moved or renamed since the listing; the next scan finds it.
+        except OSError as error:
+            counts["skipped"] += 1
+            if counts["skipped"] == 1 or not self._report.problems:
+                self._report.problems.append(unreadable(error, sighting.history.item.location))
+        except InputError as error:
+            counts["encrypted" if isinstance(error, EncryptedError) else "skipped"] += 1
+            if mark := {EncryptedError: ENCRYPTED, TooLargeError: TOO_LARGE}.get(type(error)):
+                self.index.note_file(sighting.file, mark)
+            else:
+                self._report.has_unsettled = True
 
-    def _finish(self) -> None:
-        self._label_rescues()
-        if self._junked_by_us:
-            self._label_own_verdicts()
-        is_whole = not self._report.problems
-        if is_whole:
-            self._seen.tokenizer = TOKENIZER_VERSION
-        self._save()
-        if self._run and is_whole and (gone := self._seen.files.keys() - self._present):
-            self._seen.drop_files(gone, self._now)
+    def _identify(self, sighting: _Sighting) -> _Sighting:
+        history = sighting.history
+        raw, arrived, placed, copy = self.mailbox.fetch(history.item)
+        header, key = _header(raw), message_key(raw)
+        # On trial, filterd's stamp put nothing anywhere.
+        marks = history.marks if self.settings.on_trial else read_marks(header)
+        # A move keeps the top Received field and the stamp; a second delivery does not.
+        received = "".join("".join(header.headers("received")[:1]).split())
+        message = self.index.files.get(sighting.file)
+        message = message or fingerprint(key, ascii(received), str(marks.ours))
+        self._sides.setdefault(message, set()).add(history.here.junk)
+        history = history._replace(
+            here=history.here._replace(copy=copy), arrived=arrived, placed=placed, marks=marks
+        )
+        return _Sighting(sighting.folder, sighting.file, history, message, key, sender_of(header))
 
-    def _save_if_full(self) -> None:
-        if len(self._lessons) + len(self._refreshed) >= BATCH or self._seen.unsaved >= 3 * BATCH:
-            self._save()
+    def _learn(self, batch: list[_Sighting]) -> None:
+        index, messages = self.index, [sighting.message for sighting in batch]
+        if self.run and not index.files:
+            index.adopt(messages)
+        index.recall(messages)
+        batch = self._in_context(batch)
+        labels, refreshed = [], []
+        for sighting in batch:
+            with self._tolerating(sighting):
+                before = index.states.get(sighting.message)
+                is_twin = before and before.junk != sighting.history.here.junk
+                if is_twin and sighting.message in self._arrivals:
+                    # First seen on both sides at once, so nobody knows which way it went.
+                    index.note_file(sighting.file, sighting.message)
+                    continue
+                if before is None:
+                    self._arrivals.add(sighting.message)
+                elif (index.tokenizer or 1) < TOKENIZER_VERSION:
+                    refreshed.append(label_for(self._fetch(sighting), self.mailbox.owner, False))
+                labels += self._settle(sighting, sighting.history._replace(before=before))
+        corrections = [label for label in labels if label.origin is Origin.CORRECTION]
+        if len({label.sender for label in corrections}) > MANY_SENDERS:
+            labels = [label._replace(bulk=True) for label in labels]
+        self._save(labels, refreshed)
 
-    def _save(self) -> None:
-        if self._run and (self._lessons or self._refreshed or self._seen.needs_saving(self._now)):
-            with self._store.database.writing():
-                self._report.changed += self._store.ledger.record(self._run, self._lessons)
-                if self._refreshed:
-                    self._store.ledger.refresh(self._report.mailbox.owner, self._refreshed)
-                self._seen.save(self._now)
-        elif not self._run:
-            self._report.changed += len(self._lessons)
-        self._lessons, self._refreshed = [], []
+    def _in_context(self, batch: list[_Sighting]) -> list[_Sighting]:
+        """Add to each history what the journal, the ledger and the other messages tell."""
+        index, owner = self.index, self.mailbox.owner
+        verdicts = (
+            {}
+            if self.settings.on_trial
+            else self.store.journal.verdicts(owner, [s.key for s in batch])
+        )
+        read = [s for s in batch if not s.history.here.junk and s.history.item.is_read]
+        fresh = sum(s.history.arrived > self.now - GRACE for s in read)
+        flagged = Counter(
+            s.history.here.junk and not s.history.item.is_read
+            for s in batch
+            if s.message not in index.states
+            and s.key in verdicts
+            and verdicts[s.key].verdict == "spam"
+        )
+        crossings: dict[bool, list[_Sighting]] = {False: [], True: []}
+        for number, one in enumerate(batch):
+            history = one.history._replace(
+                before=index.states.get(one.message),
+                verdict=verdicts.get(one.key),
+                as_found=not index.tokenizer and 2 * fresh > len(read),
+                flagged_mail_is_filed=flagged[True] >= 3 * max(flagged[False], 1),
+            )
+            if len(self._sides[one.message]) > 1:
+                history = history._replace(
+                    is_on_both_sides=True, has_namesake=self._names[history.item.name] > 1
+                )
+            batch[number] = one._replace(history=history)
+            if decide(history).origin is Origin.CORRECTION:
+                crossings[history.here.junk].append(one)
+        self._crowds |= {junk for junk, crowd in crossings.items() if self._is_crowd(junk, crowd)}
+        self._rescued = {sighting.history.item for sighting in crossings[False]}
+        return batch
+
+    def _settle(self, sighting: _Sighting, history: History) -> list[Label]:
+        counts, junk = self._report.folders[sighting.folder], history.here.junk
+        history = history._replace(in_crowd=junk in self._crowds)
+        decision, labels = decide(history), []
+        if decision.origin is not None:  # Only now is it worth reading what may withhold it.
+            message = parse(raw := self._fetch(sighting))
+            label = label_for(raw, self.mailbox.owner, junk, message)
+            is_spam_folder = self._is_spam_folder(sighting.folder)
+            history = history._replace(
+                score=self._score(label.tokens),
+                in_spam_folder=bool(is_spam_folder),
+                from_correspondent=junk and self._is_correspondent(sighting.sender),
+            )
+            decision = decide(history)
+            if is_spam_folder is None and decision.origin is Origin.PASSIVE:
+                decision = Decision(history.here._replace(due=0), note="waiting")
+            elif message.mentions(GTUBE):
+                decision = Decision(decision.state, note="skipped")
+            elif decision.origin is not None:
+                labels.append(label._replace(origin=decision.origin))
+                counts.update(labelled=1, corrected=decision.origin is Origin.CORRECTION)
+        counts.update([decision.note] * bool(decision.note))
+        if not junk and history.item.is_read and decision.note in ("", "waiting"):
+            self._writers.add(sighting.sender)
+        if decision.state:
+            self.index.note_file(sighting.file, sighting.message)
+            self.index.note_state(sighting.message, decision.state)
+        else:
+            self._report.has_unsettled = True
+        return labels
+
+    def _is_correspondent(self, sender: int) -> bool:
+        return bool(sender) and (sender in self._writers or sender in self._ham_senders)
+
+    @functools.cached_property
+    def _ham_senders(self) -> set[int]:
+        return self.store.ledger.ham_senders(self.mailbox.owner)
+
+    def _fetch(self, sighting: _Sighting) -> bytes:
+        return self.mailbox.fetch(sighting.history.item).raw
+
+    def _score(self, tokens: Tokens) -> float | None:
+        model = self._site and self._site.model
+        return model.points(model.margin(tokens)) if model else None
+
+    def _read_some(self, items: Sequence[Item], count: int) -> Iterator[bytes]:
+        for item in heapq.nsmallest(count, items, key=lambda item: fingerprint(item.name)):
+            self.on_progress()
+            with contextlib.suppress(OSError, InputError):
+                yield self.mailbox.fetch(item).raw
+
+    def _scores(self, items: Sequence[Item]) -> list[float]:
+        scores = (self._score(tokenize(parse(raw))) for raw in self._read_some(items, _SCORED))
+        return [score for score in scores if score is not None]
+
+    def _is_crowd(self, junk: bool, crossed: Sequence[_Sighting]) -> bool:
+        """Too many to have been looked at, and not all the numbers of a few newsletters."""
+        senders = len({sighting.sender for sighting in crossed})
+        fewest = MANY_SENDERS / 4 if junk else max(MANY_SENDERS, 0.6 * len(crossed))
+        if len(crossed) <= MANY_SENDERS or senders <= fewest:
+            return False
+        scores = self._scores([sighting.history.item for sighting in crossed])
+        opposed = sum(s < SURE_HAM_BELOW if junk else s >= SPAM_SCORE for s in scores)
+        return 2 * opposed > len(scores)
+
+    def _is_spam_folder(self, folder: Folder) -> bool | None:
+        """Good bulk mail can score as spam too, but its senders recur. None: ask a model later."""
+        if folder.role is Role.OWN and folder not in self._spam_folders:
+            items = [item for item in self._items[folder] if item not in self._rescued]
+            is_spam: bool | None = False
+            if len(items) >= _FULL_FOLDER and 20 * sum(i.is_endorsed for i in items) < len(items):
+                senders = [sender_of(_header(raw)) for raw in self._read_some(items, _ASKED)]
+                if len(set(senders)) + senders.count(0) < 0.8 * len(senders):
+                    pass
+                elif scores := self._scores(items):
+                    is_spam = sum(score >= SPAM_SCORE for score in scores) >= 0.7 * len(scores)
+                elif not self._site or self._site.header.spam < MINIMUM:
+                    # With enough spam, all that a model lacks is this very ham.
+                    is_spam, self._report.wants_model = None, True
+            self._spam_folders[folder] = is_spam
+        return self._spam_folders.get(folder, False)
+
+    def _save(
+        self, labels: list[Label], refreshed: list[Label], gone: Collection[int] = ()
+    ) -> None:
+        if not self.run:
+            self._report.changed += len(labels)
+        elif labels or refreshed or gone or self.index.needs_saving(self.now):
+            with self.store.database.writing():
+                self._report.changed += self.store.ledger.record(self.run, labels)
+                self.store.ledger.refresh(refreshed)
+                self.index.save(self.now, gone)
+
+
+def _header(raw: bytes) -> Message:
+    return parse(raw[: header_end(raw)])

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from filterd.errors import InputError
+from filterd.errors import InputError, UnreadableError
 
 _COMPRESSED = re.compile(rb"\x1f\x8b|BZh[1-9]1AY&SY|\xfd7zXZ\x00|\x28\xb5\x2f\xfd")
 _DOVECOT_LZ4 = b"Dovecot-LZ4\x0d\x2a\x9b\xc5"
@@ -64,10 +64,11 @@ def without_preamble(data: bytes) -> bytes:
     return data.removeprefix(b"\xef\xbb\xbf").lstrip(b"\r\n")
 
 
-def read_message(path: str, limit: int) -> bytes:
-    """Raises OSError and InputError."""
-    with open(path, "rb", buffering=0) as file:
-        return join_message(read_chunks(file), limit)
+def unreadable(error: OSError, path: object = "") -> UnreadableError:
+    cure = "run as its owner or as root" if isinstance(error, PermissionError) else "check the path"
+    problem = UnreadableError(f"cannot read {error.filename or path}: {error.strerror}; {cure}")
+    problem.__cause__ = error
+    return problem
 
 
 class _Rejoined(io.RawIOBase):

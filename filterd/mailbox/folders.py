@@ -32,7 +32,8 @@ _USUAL_NAMES = {
         Ongewenst, Skräppost, Søppelpost, Uønsket post, Uønsket mail, Uønsket e-post, Roskaposti,
         Wiadomości-śmieci, Nevyžádaná pošta, Levélszemét, Gereksiz, Gereksiz E-posta,
         İstenmeyen, Ανεπιθύμητα, Ανεπιθύμητη αλληλογραφία, Нежелательная почта, Спам,
-        Небажана пошта, 迷惑メール, 垃圾邮件, 垃圾郵件, 정크 메일,
+        Небажана пошта, Nevyžiadaná pošta, 迷惑メール, 垃圾邮件, 垃圾郵件, 垃圾電郵,
+        정크 메일,
         스팸, 스팸함, 스팸메일함, דואר זבל,
         البريد العشوائي, البريد الإلكتروني غير الهام, อีเมลขยะ, จดหมายขยะ, Thư rác""",
     Role.TRASH: """Trash, Bin, Deleted, Deleted Items, Deleted Messages, Gelöscht,
@@ -58,9 +59,14 @@ _USUAL_NAMES = {
         Taslaklar, Πρόχειρα, Черновики, Чернетки, 下書き, 草稿, 草稿箱,
         임시 보관함, טיוטות, المسودات,
         ร่างจดหมาย, Thư nháp""",
+    # A view of all the other folders, Sent and Junk among them.
+    Role.IGNORED: """All Mail, Alle Nachrichten, Alle E-Mails, Tous les messages,
+        Todos los mensajes, Todo o correio, Tutti i messaggi, Alle e-mail,
+        Вся почта, すべてのメール, 所有邮件""",
 }
 # Names that only wrap other folders.
 _WRAPPERS = ("inbox", "maildir")
+_NEGATIONS = frozenset(["no", "non", "not", "kein", "nicht", "pas", "geen", "nao", "не"])
 _GMAIL = ("gmail", "googlemail")
 
 
@@ -70,6 +76,14 @@ def _plain(name: str) -> str:
 
 
 _ROLES = {_plain(name): role for role, names in _USUAL_NAMES.items() for name in names.split(",")}
+
+
+def roles_of(names: Sequence[str], junk: Sequence[str], ignored: Sequence[str]) -> dict[str, Role]:
+    """Of one mailbox's folders. Yahoo calls Junk "Bulk"; beside a Junk, that may be anything."""
+    roles = {name: role_of(name, junk, ignored) for name in names}
+    if Role.JUNK not in roles.values():
+        return {name: role_of(name, (*junk, "Bulk"), ignored) for name in names}
+    return roles
 
 
 def role_of(name: str, junk: Sequence[str] = (), ignored: Sequence[str] = ()) -> Role:
@@ -85,8 +99,10 @@ def role_of(name: str, junk: Sequence[str] = (), ignored: Sequence[str] = ()) ->
         return _ROLES.get(levels[-1], Role.IGNORED)
     if levels[0] in _ROLES:
         return _ROLES[levels[0]]
-    # Archive/Spam may hold old spam, or letters about spam.
-    return Role.IGNORED if any(level in _ROLES for level in levels) else Role.OWN
+    # Archive/Spam, or "Junk 2024", may hold old spam, or letters about spam.
+    words = [_plain(word) for word in re.findall(r"[^\W\d_]+", name)]
+    is_old_junk = Role.JUNK in map(_ROLES.get, words) and _NEGATIONS.isdisjoint(words)
+    return Role.IGNORED if is_old_junk or any(level in _ROLES for level in levels) else Role.OWN
 
 
 def _levels(name: str) -> list[str]:

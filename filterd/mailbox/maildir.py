@@ -1,33 +1,103 @@
 """Maildirs as they lie on disk: Maildir++, Dovecot's LAYOUT=fs, mbsync's and offlineimap's."""
 
 import contextlib
+import fcntl
 import os
 import re
-from collections.abc import Callable, Iterator
+import stat
+import time
+from collections import deque
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO
 
-from filterd.errors import ConfigError
-from filterd.mailbox.folders import Role, decode_name, encode_name, role_of
+from filterd.config import Settings
+from filterd.errors import InputError
+from filterd.mailbox.files import join_message, read_chunks, unreadable
+from filterd.mailbox.folders import Role, decode_name, encode_name, role_of, roles_of
+from filterd.mailbox.interface import Fetched, Folder, Item, OnProblem
 from filterd.message.address import Identity
 
-_PLACEHOLDER = re.compile(r"\{(user|domain)\}")
-_INBOX_NAMES = ("INBOX", "Inbox")
+INBOX_NAMES = ("INBOX", "Inbox")
+MAX_DEPTH, MAX_FOLDERS = 30, 20_000
+_MAX_KEYWORD_BYTES = 65_536
+_PLACES = "new", "cur"  # Mail moves from new to cur, so in this order none slips past.
+_FS_IOC_GETVERSION = 0x80087601
 
 
-class Folder(NamedTuple):
-    name: str  # Decoded, with "/" between levels.
-    path: Path
+@dataclass(slots=True)
+class Maildir:
+    """A `Mailbox`. It follows no link: one is an alias, or leads to someone else's mail."""
 
-
-class MaildirFile(NamedTuple):
-    path: str
-    unique: str  # The part of the name that outlives a change of flags.
-    flags: str
+    root: Path
+    owner: str
+    settings: Settings
 
     @property
-    def is_read(self) -> bool:
-        return "S" in self.flags
+    def location(self) -> str:
+        return str(self.root)
+
+    def folders(self, on_problem: OnProblem) -> list[Folder]:
+        root, owner = self.root, Identity.parse(self.owner)
+        is_named_for_user = str(Identity.parse(root.name)) in (self.owner, owner.user)
+        base = root if is_named_for_user else _top_of_mailbox(root)
+        found = []
+        for path, inode in _walk(self.location, on_problem):
+            levels = re.split(r"[./]", os.path.relpath(path, base))
+            found.append(("/".join(map(decode_name, filter(None, levels))) or "INBOX", path, inode))
+        found.sort(key=lambda folder: (folder[0].upper() != "INBOX", folder[0]))
+        junk = (*self.settings.junk_folders, self.settings.spam_folder)
+        roles = roles_of([name for name, _, _ in found], junk, self.settings.ignored_folders)
+        return [Folder(name, roles[name], path, inode) for name, path, inode in found]
+
+    def items(self, folder: Folder, on_problem: OnProblem) -> list[Item]:
+        keywords = _junk_keywords(f"{folder.location}/dovecot-keywords", on_problem)
+        try:
+            return list(list_files(folder.location, keywords))
+        except OSError as error:
+            on_problem(unreadable(error))
+            return []
+
+    def cursor(self, folders: Sequence[Folder]) -> Hashable:
+        paths = [f"{folder.location}/{place}" for folder in folders for place in _PLACES]
+        times, recent = [], time.time_ns() - 20_000_000
+        for path in (self.location, *paths):
+            with contextlib.suppress(OSError):
+                status = os.stat(path)
+                # A second change within one tick of the kernel's clock would not show.
+                times.append(
+                    (status.st_ino, status.st_ctime_ns, 0 < status.st_ctime_ns - recent < 1e9)
+                )
+        return (hash(tuple(times)),)
+
+    def fetch(self, item: Item) -> Fetched:
+        with _open_plain(item.location) as file:
+            status, generation = os.fstat(file.fileno()), bytes(8)
+            with contextlib.suppress(OSError):  # A new file may be given a freed inode.
+                generation = fcntl.ioctl(file, _FS_IOC_GETVERSION, generation)
+            raw = join_message(read_chunks(file), self.settings.max_message_size)
+        copy = hash((status.st_ino, int.from_bytes(generation)))
+        return Fetched(raw, int(status.st_mtime), int(status.st_ctime), copy)
+
+    def move_to_junk(self, item: Item, folders: Sequence[Folder]) -> bool:
+        """The one that the settings name if it exists, else the mailbox's own, else a new one."""
+        junk, source = folder_path(self.root, self.settings.spam_folder), Path(item.location)
+        if not junk.is_dir() and (own := [one for one in folders if one.role is Role.JUNK]):
+            junk = Path(min(own, key=lambda folder: len(folder.name)).location)
+        owner = self.root.stat()
+        for path in junk, junk / "cur", junk / "new", junk / "tmp":
+            if not path.is_dir():
+                path.mkdir(mode=0o700, parents=True)
+                if os.geteuid() == 0:
+                    os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+        # A UID belongs to its folder: with it, mbsync and offlineimap would see other mail.
+        name = re.sub(r",(U=\d+|FMD5=[0-9a-f]+)", "", source.name)
+        while (target := junk / source.parent.name / name).exists():
+            name = f"{os.urandom(4).hex()}.{name}"
+        with contextlib.suppress(FileNotFoundError):
+            return bool(source.rename(target))
+        return False
 
 
 def is_maildir(path: str | Path) -> bool:
@@ -36,43 +106,83 @@ def is_maildir(path: str | Path) -> bool:
     return cur or (new and tmp)
 
 
-def list_folders(root: Path, on_error: Callable[[OSError], None], user: str = "") -> list[Folder]:
-    """Every folder of a mailbox, by name. Links are aliases, or lead to someone else's mail."""
-    is_named_for_user = str(Identity.parse(root.name)) in (user, Identity.parse(user).user)
-    base = root if is_named_for_user else _top_of_mailbox(root)
-    folders = []
-    for path, inside, _ in os.walk(root, onerror=on_error):
-        if "cur" in inside or "new" in inside:
-            levels = re.split(r"[./]", os.path.relpath(path, base))
-            name = "/".join(decode_name(level) for level in levels if level)
-            folders.append(Folder(name or "INBOX", Path(path)))
-            inside[:] = [child for child in inside if child not in ("cur", "new", "tmp")]
-    return sorted(folders, key=lambda folder: (folder.name.upper() != "INBOX", folder.name))
-
-
-def list_files(folder: str | Path) -> Iterator[MaildirFile]:
-    """A folder's messages, less those marked deleted. Raises OSError."""
-    # Mail moves from new to cur, so in this order none slips past.
-    for place in "new", "cur":
+def _walk(root: str, on_problem: OnProblem) -> Iterator[tuple[str, int]]:
+    """Each folder's path and inode."""
+    waiting, is_maildir = deque([(root, 0)]), False
+    for _ in range(MAX_FOLDERS):
+        path, depth = waiting.popleft()
         try:
-            entries = os.scandir(os.path.join(folder, place))
-        except FileNotFoundError:
+            with os.scandir(path) as entries:
+                inside = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
+            if is_folder := not inside.keys().isdisjoint(_PLACES):
+                yield path, os.stat(path).st_ino
+            is_maildir |= is_folder or not (inside or depth)
+            below = [
+                n
+                for n, is_dir in inside.items()
+                if is_dir and not (is_folder and n in (*_PLACES, "tmp"))
+            ]
+            if below and depth == MAX_DEPTH:
+                on_problem(InputError(f"{path} nests over {MAX_DEPTH} deep; move its folders up"))
+            else:
+                waiting += [(f"{path}/{name}", depth + 1) for name in below]
+        except OSError as error:
+            is_maildir = True
+            on_problem(unreadable(error))
+        if not waiting:
+            break
+    if waiting:
+        on_problem(
+            InputError(
+                f"{root} has over {MAX_FOLDERS:,} folders, so some are not read; remove some"
+            )
+        )
+    elif not is_maildir:
+        on_problem(
+            InputError(
+                f"{root} is not a Maildir: nothing in it has a cur or new folder; "
+                "for message files or an mbox, use --spam and --ham"
+            )
+        )
+
+
+def list_files(folder: str | Path, junk_keywords: str = "", follow: bool = False) -> Iterator[Item]:
+    """A folder's messages, less those marked deleted. Raises OSError."""
+    for place in (f"{folder}/{place}" for place in _PLACES):
+        if not follow and os.path.islink(place):
             continue
-        with entries:
+        with contextlib.suppress(FileNotFoundError), os.scandir(place) as entries:
             for entry in entries:
-                unique, _, flags = entry.name.partition(":2,")
-                if "T" not in flags and entry.name[0] != "." and entry.is_file():
-                    yield MaildirFile(entry.path, unique, flags)
+                name, _, flags = entry.name.partition(":2,")
+                is_file = entry.is_file(follow_symlinks=False) or (follow and os.path.isfile(entry))
+                if is_file and "T" not in flags and entry.name[0] != ".":
+                    is_junk = bool(junk_keywords) and any(flag in junk_keywords for flag in flags)
+                    yield Item(entry.path, name, entry.inode(), flags, is_junk)
 
 
-def junk_keywords(folder: Path) -> frozenset[str]:
-    """The flag letters that stand for a Junk keyword in this folder."""
+def _open_plain(path: str) -> IO[bytes]:
+    """A mailbox's owner may have put a link or a FIFO there."""
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
+    file = open(path, "rb", 0, opener=lambda name, mode: os.open(name, mode | flags))  # noqa: SIM115
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise OSError(0, "it is not a plain file", path)
+    return file
+
+
+def _junk_keywords(path: str, on_problem: OnProblem) -> str:
+    """The flag letters that stand for a Junk keyword in a folder."""
+    table = b""
     try:
-        table = (folder / "dovecot-keywords").read_bytes()
+        with _open_plain(path) as file:
+            table = file.read(_MAX_KEYWORD_BYTES + 1)
     except FileNotFoundError:
-        return frozenset()
-    numbers = re.findall(rb"(?im)^(\d\d?) \$?junk\r?$", table)
-    return frozenset(chr(ord("a") + int(number)) for number in numbers)
+        pass
+    except OSError as error:
+        on_problem(unreadable(error, path))
+    if len(table) > _MAX_KEYWORD_BYTES:
+        on_problem(InputError(f"{path} is far too large for a list of keywords; remove it"))
+    return "".join(chr(ord("a") + int(n)) for n in re.findall(rb"(?im)^(\d\d?) \$?junk\r?$", table))
 
 
 def folder_path(maildir: Path, name: str) -> Path:
@@ -91,106 +201,14 @@ def _top_of_mailbox(path: Path) -> Path:
     """Given a Junk folder alone, its mail must not pass for an Inbox's."""
     while path != path.parent and all(os.path.isdir(path.parent / part) for part in ("cur", "new")):
         path = path.parent
-    return path.parent if _is_special(path) else path
+    return path.parent if is_special(path) else path
 
 
-def _is_special(folder: Path) -> bool:
+def is_special(folder: Path) -> bool:
     return role_of(decode_name(folder.name)) not in (Role.INBOX, Role.OWN, Role.IGNORED)
 
 
 def inbox_path(maildir: Path) -> Path:
     """mbsync and offlineimap keep the Inbox beside the other folders, not above them."""
-    beside = (maildir / name for name in _INBOX_NAMES if is_maildir(maildir / name))
+    beside = (maildir / name for name in INBOX_NAMES if is_maildir(maildir / name))
     return maildir if is_maildir(maildir) else next(beside, maildir)
-
-
-def _whole_mailbox(path: Path) -> Path:
-    """Given such an Inbox, the folder that holds it and its Junk."""
-    with contextlib.suppress(OSError):
-        if path.name in _INBOX_NAMES and (
-            (path / ".uidvalidity").exists()
-            or any(_is_special(other) and is_maildir(other) for other in path.parent.iterdir())
-        ):
-            return path.parent
-    return path
-
-
-class MaildirTemplate:
-    """A Maildir path that may hold {user} and {domain}, and so stand for a whole server."""
-
-    def __init__(self, text: str) -> None:
-        self._path = Path(os.path.abspath(os.path.expanduser(text)))
-        if unknown := re.search(r"\{\w*\}|%[nud]\b", _PLACEHOLDER.sub("", text)):
-            raise ConfigError(
-                f"{text}: {unknown[0]} stands for nothing; use {{user}} or {{domain}}"
-            )
-        self.is_shared = not _PLACEHOLDER.search(text)
-        if self.is_shared:
-            self._path = _whole_mailbox(self._path)
-
-    def __str__(self) -> str:
-        return str(self._path)
-
-    def locate(self, recipient: str) -> Path | None:
-        """The recipient's mailbox, if there is one. A stranger's text never leaves the root."""
-        values = Identity.parse(recipient)._asdict()
-        for name in _PLACEHOLDER.findall(str(self._path)):
-            if not re.fullmatch(r"[^./\x00-\x1f][^/\x00-\x1f]*", values[name]):
-                return None
-        path = Path()
-        for part in self._path.parts:
-            filled = _PLACEHOLDER.sub(lambda found: values[found[1]], part)
-            path = path / part if filled == part else _in_any_case(path, filled)
-        return path if self.is_shared or os.path.isdir(path) else None
-
-    def mailboxes(self, on_error: Callable[[OSError], None]) -> list[tuple[str, Path]]:
-        """Each mailbox on disk with its user, who is "" when the path names none."""
-        if self.is_shared:
-            return [("", self._path)]
-        found: list[tuple[Path, dict[str, str]]] = [(Path(), {})]
-        for part in self._path.parts:
-            found = [
-                (path / name, values | more)
-                for path, values in found
-                for name, more in _matches(path, part, on_error)
-            ]
-        return [(_user(values), path) for path, values in found if _may_exist(path)]
-
-
-def _in_any_case(parent: Path, name: str) -> Path:
-    if not os.path.lexists(parent / name) and os.access(parent, os.R_OK) and parent.is_dir():
-        name = next((n for n in os.listdir(parent) if n.lower() == name.lower()), name)
-    return parent / name
-
-
-def _matches(
-    parent: Path, part: str, on_error: Callable[[OSError], None]
-) -> Iterator[tuple[str, dict[str, str]]]:
-    fields = _PLACEHOLDER.findall(part)
-    if not fields:
-        yield part, {}
-        return
-    pattern = re.compile("([^.].*)".join(map(re.escape, _PLACEHOLDER.split(part)[::2])))
-    try:
-        names = sorted(os.listdir(parent))
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    except OSError as error:
-        on_error(error)
-        return
-    for name in names:
-        if name != "lost+found" and (match := pattern.fullmatch(name)):
-            yield name, dict(zip(fields, match.groups(), strict=True))
-
-
-def _user(values: dict[str, str]) -> str:
-    if "user" not in values:
-        return ""
-    return str(Identity.parse("@".join(values[n] for n in ("user", "domain") if n in values)))
-
-
-def _may_exist(path: Path) -> bool:
-    try:
-        return path.is_dir()
-    except PermissionError:
-        return True  # Whoever reads it will say that it is closed.

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
 from filterd.config import Settings
-from filterd.errors import FilterdError, InputError, UnreadableError
-from filterd.mailbox.files import join_message, read_chunks, without_preamble
+from filterd.errors import FilterdError, InputError
+from filterd.mailbox.files import join_message, read_chunks, unreadable, without_preamble
 from filterd.mailbox.maildir import is_maildir, list_files
 from filterd.mailbox.mbox import split_mbox
 
@@ -43,13 +43,16 @@ def read_paths(
 def _read_folder(folder: str, mbox: bool, limit: int) -> Iterator[Mail]:
     try:
         if is_maildir(folder):
-            paths = [file.path for file in sorted(list_files(folder), key=lambda f: f.unique)]
+            paths = [
+                one.location
+                for one in sorted(list_files(folder, follow=True), key=lambda f: f.name)
+            ]
             subfolders = set()
         else:
             with os.scandir(folder) as entries:
                 kept = [entry for entry in entries if not _BOOKKEEPING.fullmatch(entry.name)]
             subfolders = {entry.path for entry in kept if entry.is_dir(follow_symlinks=False)}
-            paths = sorted(subfolders.union(entry.path for entry in kept if entry.is_file()))
+            paths = sorted(subfolders.union(entry.path for entry in kept if os.path.isfile(entry)))
     except OSError as error:
         yield _unreadable(folder, error)
         return
@@ -102,10 +105,3 @@ def _from_emlx(data: bytes) -> bytes:
 
 def _unreadable(path: str, error: OSError) -> Mail:
     return Mail(path, problem=unreadable(error, path))
-
-
-def unreadable(error: OSError, path: object = "") -> UnreadableError:
-    cure = "check the path"
-    if isinstance(error, PermissionError):
-        cure = "run as its owner or as root"
-    return UnreadableError(f"cannot read {error.filename or path}: {error.strerror}; {cure}")

@@ -16,5 +16,12 @@ class Identity(NamedTuple):
         local = local.removeprefix('"').removesuffix('"')
         return cls(local.partition("+")[0] or local, domain.removesuffix("."))
 
+    def matches(self, user: str) -> bool:
+        """Whether `user` is this address, or is so but for the domain that one of them lacks."""
+        other = Identity.parse(user)
+        return self.user == other.user and (
+            self.domain == other.domain or not (self.domain and other.domain)
+        )
+
     def __str__(self) -> str:
         return f"{self.user}@{self.domain}" if self.domain else self.user

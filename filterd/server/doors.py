@@ -8,16 +8,14 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from filterd.config import Endpoint, Settings
-from filterd.filter.verdict import Judge, Teach
+from filterd.filter.verdict import Judge, Tell
 from filterd.log import Logger
 from filterd.net.stream import Hangup, PeerError, Stream
 from filterd.server.milter import session as milter
-from filterd.server.record import Outcome
+from filterd.server.record import Record
 from filterd.server.services import UNIX_CLIENT, Clients, Services
 from filterd.server.smtp import session as smtp
 from filterd.server.spamd import session as spamd
-
-__all__ = ["Doors", "Outcome"]
 
 _ACCEPTS_PER_TURN = 4  # Few, so that the other workers get their share.
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -41,12 +39,12 @@ class Doors:
         self,
         settings: Settings,
         judge: Judge,
-        teach: Teach,
+        tell: Tell,
         log: Logger,
-        observe: Callable[[Outcome], None],
+        observe: Callable[[Record], None],
     ) -> None:
         """Needs no event loop yet. Raises ConfigError if the TLS files cannot be used."""
-        self._services = Services(settings, judge, teach, log, observe)
+        self._services = Services(settings, judge, tell, log, observe)
         self._allowed = Clients(settings.allowed_clients)
         self._listeners: dict[socket.socket, str] = {}
         self._connections: dict[asyncio.Task[None], Stream] = {}

@@ -1,4 +1,4 @@
-"""What is noted of each message as it passes: its one log line, and its count in the metrics."""
+"""What is noted of each message as it passes: for its one log line, the metrics and the journal."""
 
 import re
 import time
@@ -11,15 +11,6 @@ from filterd.net.envelope import Reply
 Result = Literal["delivered", "deferred", "refused", "aborted"]
 
 _TOP_RECEIVED_ID = re.compile(rb"Received:(?:[^\n]|\n[ \t]){0,1000}?\sid ([\w.-]{1,64})")
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    door: str
-    verdict: str | None  # "spam", "ham" or "unscored"; None if it never got that far.
-    result: str  # A `Result`.
-    next_hop_failed: bool
-    seconds: float
 
 
 @dataclass(slots=True)
@@ -37,11 +28,14 @@ class Record:
     reply: str = ""
     error: str = ""
     next_hop_failed: bool = False
+    verdicts: list[tuple[str, Verdict]] = field(default_factory=list)
+    seconds: float = 0.0
     started: float = field(default_factory=time.monotonic)
 
     def note_recipient(self, address: str, verdict: Verdict | None = None, **more: str) -> None:
         entry: dict[str, object] = {"address": address}
         if verdict:
+            self.verdicts.append((address, verdict))
             entry |= {"verdict": verdict.label, "score": verdict.score}
             more = {"action": verdict.action, "reason": verdict.reason, "rule": verdict.rule} | more
         self.recipients.append(entry | {name: text for name, text in more.items() if text})
@@ -55,16 +49,15 @@ class Record:
         if not self.queue_id and (found := _TOP_RECEIVED_ID.match(raw)):
             self.queue_id = found[1].decode()
 
-    def outcome(self) -> Outcome:
-        verdict = self.judgement.shared.label if self.judgement else None
-        seconds = time.monotonic() - self.started
-        return Outcome(self.door, verdict, self.result, self.next_hop_failed, seconds)
+    @property
+    def verdict(self) -> str | None:
+        return self.judgement.shared.label if self.judgement else None
 
-    def fields(self, outcome: Outcome) -> dict[str, object]:
+    def fields(self) -> dict[str, object]:
         judgement = self.judgement or Judgement(())
         fields = {
             "result": self.result,
-            "verdict": outcome.verdict,
+            "verdict": self.verdict,
             "queue_id": self.queue_id,
             "message_id": judgement.message_id,
             "sender": self.sender,
@@ -74,7 +67,7 @@ class Record:
             "door": self.door,
             "client": self.client,
             "size": self.size,
-            "seconds": round(outcome.seconds, 4),
+            "seconds": round(self.seconds, 4),
         }
         troubles = {"fault": judgement.fault, "error": self.error}
         return fields | {name: text for name, text in troubles.items() if text}

@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,12 +11,12 @@ from filterd.delivery.client import ConnectionCache, NextHop
 from filterd.delivery.maildir import MaildirTransport
 from filterd.delivery.relay import RelayTransport
 from filterd.delivery.transport import Transport
-from filterd.filter.verdict import Judge, Teach
+from filterd.filter.verdict import Judge, Tell
 from filterd.log import Logger
-from filterd.mailbox.maildir import MaildirTemplate
+from filterd.mailbox.template import MaildirTemplate
 from filterd.net.envelope import Reply
 from filterd.net.tls import listener_context
-from filterd.server.record import Outcome, Record
+from filterd.server.record import Record
 from filterd.server.spool import MemoryBudget, Spool
 
 MAX_RECIPIENTS = 1000
@@ -67,21 +68,21 @@ class Services:
         self,
         settings: Settings,
         judge: Judge,
-        teach: Teach,
+        tell: Tell,
         log: Logger,
-        observe: Callable[[Outcome], None],
+        observe: Callable[[Record], None],
     ) -> None:
         self.settings = settings
         self.judge = judge
-        self.teach = teach
+        self.tell = tell
         self.log = log
         self.hostname = socket.gethostname()  # getfqdn() would wait for DNS.
         self.tls = listener_context(settings)
         self.next_hop = NextHop.of(settings) if settings.relay else None
         self.deferred = DeferredRecipients()
-        self.teachers = Clients(settings.learning_clients)
+        self.learning_clients = Clients(settings.learning_clients)
         # Labels may wait for the database, and must not use up the threads that mail needs.
-        self.teaching_thread = ThreadPoolExecutor(1, "teach")
+        self.tell_thread = ThreadPoolExecutor(1, "tell")
         self.too_large = Reply(
             552, f"5.3.4 Message larger than the limit of {settings.max_message_size} bytes"
         )
@@ -92,7 +93,7 @@ class Services:
 
     def close(self) -> None:
         self._cache.close()
-        self.teaching_thread.shutdown()
+        self.tell_thread.shutdown()
 
     def new_transport(self) -> Transport | None:
         if self.next_hop:
@@ -103,11 +104,11 @@ class Services:
         return Spool(self._budget, self.settings.max_message_size)
 
     def finish(self, record: Record) -> None:
-        outcome = record.outcome()
+        record.seconds = time.monotonic() - record.started
         troubled = record.error or (record.judgement and record.judgement.fault)
-        (self.log.warning if troubled else self.log.info)("message", **record.fields(outcome))
+        (self.log.warning if troubled else self.log.info)("message", **record.fields())
         try:
-            self._observe(outcome)
+            self._observe(record)
         except Exception:  # The message has been answered for; a count must not change that.
             self.log.exception("bug")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from filterd.config import Settings
 from filterd.errors import UnavailableError
 from filterd.store.database import Database
+from filterd.store.journal import Journal, take_in_tally_files
 from filterd.store.ledger import Ledger
 from filterd.store.models import Models
 from filterd.store.schema import checked_version, is_outdated, migrate, read_meta, write_meta
@@ -22,6 +24,7 @@ class Store:
     database: Database
     ledger: Ledger
     models: Models
+    journal: Journal
 
     @property
     def replaced_a_lost_ledger(self) -> int:
@@ -36,12 +39,23 @@ def open_store(settings: Settings) -> Iterator[Store]:
     with contextlib.closing(connect(settings, state)) as database:
         if is_outdated(database):
             _upgrade(database, state)
-        yield Store(state, database, Ledger(database), Models(database, state))
+        yield Store(
+            state,
+            database,
+            Ledger(database),
+            Models(database, state),
+            Journal(database, state, settings),
+        )
+
+
+def has_store(settings: Settings) -> bool:
+    """For those who only read: opening a store would make one."""
+    return bool(settings.database) or State(settings.state).has_ledger()
 
 
 def connect(settings: Settings, state: State) -> Database:
     if not settings.database:
-        return SQLite.ledger_of(state)
+        return SQLite.at(state.ledger, state)
     try:
         from filterd.store.postgres import PostgreSQL
     except ImportError:
@@ -66,9 +80,12 @@ def _upgrade(database: Database, state: State) -> None:
             write_backup(database, state, state.path / f"format-{version}.backup")
         with database.writing():
             migrate(database)
+            if version == 1:
+                take_in_tally_files(database, state)
             if version == 0:
                 new_identity(database)
                 if witness.exists():
                     write_meta(database, "replaced", int(time.time()))
+        shutil.rmtree(state.path / "tally", ignore_errors=True)
         if not witness.exists():
             state.write(witness, b"")

@@ -27,8 +27,10 @@ class Database(Protocol):
     def writing(self) -> AbstractContextManager[None]:
         """All or nothing, one writer at a time, and on disk when it ends."""
 
-    def lock(self, name: str) -> AbstractContextManager[None]:
+    def lock(self, name: str, wait: bool = True) -> AbstractContextManager[None]:
         """Exclusive among all who share the database. A killed holder lets go."""
+
+    def has_table(self, name: str) -> bool: ...
 
     def version(self) -> int:
         """The schema's version; 0 when there is no schema."""

@@ -1,15 +1,18 @@
-"""What earlier scans saw in one mailbox, so that a rescan opens only changes, and sees moves."""
+"""The mailbox index: what earlier scans saw, so that a rescan opens only changes, and sees moves.
+
+A message's state belongs to its owner, wherever the mailbox lies. Only the list of files, which
+merely saves reading them again, belongs to a path. Names and messages are kept as fingerprints.
+"""
 
 import enum
 import os
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import xxhash
 
-from filterd.store.database import Database, Row
-from filterd.store.tally import DAY
+from filterd.config import DAY
+from filterd.store.database import Database, Row, batches, slots
 
 
 class Sorted(enum.IntEnum):
@@ -26,94 +29,98 @@ class MessageState(NamedTuple):
 
     junk: bool
     due: int | None  # When it may get a passive label; None if it is done with.
-    sorted: Sorted = Sorted.NOT_YET
+    sorted: int = Sorted.NOT_YET
+    displaced: bool = False  # Housekeeping put it on this side, not a view of what it is.
+    name: int = 0  # Of the folder, the file and the side together.
+    former: int = 0  # The name that it last had on the other side.
+    folder: int = 0  # Outlives a renaming.
+    copy: int = 0  # Outlives a move, but not a restore.
+
+
+_STATE = ", ".join(MessageState._fields)
 
 
 def fingerprint(*parts: str | bytes) -> int:
     return xxhash.xxh3_64_intdigest(b"\0".join(map(os.fsencode, parts))) >> 1
 
 
-def mailbox_number(owner: str, root: Path) -> int:
-    return fingerprint(owner, os.path.realpath(root))
-
-
 class MailboxIndex:
-    """Files and messages go by their fingerprints. Changes wait in memory for `save`."""
+    """Changes wait in memory for `save`."""
 
-    def __init__(self, database: Database, mailbox: int) -> None:
-        self._database, self._mailbox = database, mailbox
-        rows = self._select("scanned, rescue_credit, tokenizer FROM mailboxes")
-        self._is_first_scan = not rows
-        self._saved = rows[0] if rows else (0, 0, 0)
-        self.rescue_credit = int(self._saved[1])
-        self.tokenizer = int(self._saved[2])
-        self.files: dict[int, int] = dict(self._select("file, message FROM files"))
-        self.waiting = self._places("AND due IS NOT NULL AND vanished IS NULL")
+    def __init__(self, database: Database, owner: str, location: str) -> None:
+        self._database = database
+        self._owner, self._location = fingerprint(owner), fingerprint(owner, location)
+        query = "SELECT scanned, tokenizer FROM mailboxes WHERE mailbox = ?"
+        self._saved = (database.run(query, self._location) or [(0, 0)])[0]
+        self.tokenizer: int = self._saved[1]  # Of the last whole scan that found mail.
+        query = "SELECT file, message FROM files WHERE mailbox = ?"
+        self.files: dict[int, int] = dict(database.run(query, self._location))
+        self.states = self._states("due IS NOT NULL AND vanished IS NULL")
         self._new_files: dict[int, int] = {}
-        self._known: dict[int, MessageState] = {}
         self._unsaved: set[int] = set()
 
-    def _select(self, what: str, condition: str = "", *values: object) -> list[Row]:
-        query = f"SELECT {what} WHERE mailbox = ? {condition}"
-        return self._database.run(query, self._mailbox, *values)
+    def _states(self, condition: str, *values: object) -> dict[int, MessageState]:
+        query = f"SELECT message, {_STATE} FROM messages WHERE owner = ? AND {condition}"
+        rows = self._database.run(query, self._owner, *values)
+        return {row[0]: MessageState(*row[1:]) for row in rows}
 
-    def _places(self, condition: str, *values: object) -> dict[int, MessageState]:
-        rows = self._select("message, junk, due, sorted FROM places", condition, *values)
-        return {
-            message: MessageState(bool(junk), due, Sorted(done))
-            for message, junk, due, done in rows
-        }
+    def recall(self, messages: Sequence[int]) -> None:
+        """Add these to `states`, which begins with the messages that wait for a label."""
+        for some in batches([message for message in messages if message not in self.states]):
+            self.states |= self._states(f"message IN ({slots(some)})", *some)
 
-    def place(self, message: int) -> MessageState | None:
-        known = self._known.get(message) or self.waiting.get(message)
-        if known or self._is_first_scan:
-            return known
-        return self._places("AND message = ?", message).get(message)
+    def adopt(self, messages: Sequence[int]) -> None:
+        """Claim the states that format 1 kept under this path, or under one that had this mail."""
+        database, some = self._database, messages[:500]
+        if not some or not database.run("SELECT 1 FROM messages WHERE owner < 0 LIMIT 1"):
+            return
+        found: list[Row] = database.run(
+            "SELECT owner FROM messages WHERE owner = ? LIMIT 1", -self._location
+        ) or database.run(
+            f"SELECT owner FROM messages WHERE owner < 0 AND message IN ({slots(some)}) "
+            "GROUP BY owner HAVING COUNT(*) > ? ORDER BY COUNT(*) DESC LIMIT 1",
+            *(*some, len(some) // 2),
+        )
+        for (former,) in found:
+            with database.writing():
+                database.run(
+                    f"INSERT INTO messages (owner, message, {_STATE}) SELECT ?, message, {_STATE} "
+                    "FROM messages WHERE owner = ? ON CONFLICT DO NOTHING",
+                    *(self._owner, former),
+                )
+                database.run("DELETE FROM messages WHERE owner = ?", former)
 
-    def note_place(self, message: int, place: MessageState) -> None:
-        self._known[message] = place
-        self._unsaved.add(message)
+    def note_state(self, message: int, state: MessageState) -> None:
+        if self.states.get(message) != state:
+            self.states[message] = state
+            self._unsaved.add(message)
 
     def note_file(self, file: int, message: int) -> None:
-        self.files[file] = self._new_files[file] = message
-
-    @property
-    def unsaved(self) -> int:
-        return len(self._new_files) + len(self._unsaved)
+        if file not in self.files:
+            self.files[file] = self._new_files[file] = message
 
     def needs_saving(self, now: int) -> bool:
-        has_changed = self._saved[1:] != (self.rescue_credit, self.tokenizer)
-        return self.unsaved > 0 or has_changed or self._saved[0] < now - DAY
+        is_stale = self._saved[1] != self.tokenizer or self._saved[0] < now - DAY
+        return bool(self._new_files or self._unsaved or is_stale)
 
-    def save(self, now: int) -> None:
-        """Call inside `writing`."""
-        database, mailbox = self._database, self._mailbox
-        self._saved = (now, self.rescue_credit, self.tokenizer)
-        database.run("DELETE FROM mailboxes WHERE mailbox = ?", mailbox)
-        database.run("INSERT INTO mailboxes VALUES (?, ?, ?, ?)", mailbox, *self._saved)
+    def save(self, now: int, gone: Iterable[int] = ()) -> None:
+        """Call inside `writing`. The messages of files that are `gone` are still remembered."""
+        database, location = self._database, self._location
+        self._saved = now, self.tokenizer
+        database.run("DELETE FROM mailboxes WHERE mailbox = ?", location)
+        database.run("INSERT INTO mailboxes VALUES (?, ?, ?)", location, *self._saved)
+        query = "DELETE FROM files WHERE mailbox = ? AND file = ?"
+        database.run_many(query, [(location, file) for file in gone])
         database.run_many(
             "INSERT INTO files VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            [(mailbox, *pair) for pair in self._new_files.items()],
+            [(location, *pair) for pair in self._new_files.items()],
         )
-        places = ((message, self._known[message]) for message in self._unsaved)
+        keys = [(self._owner, message) for message in self._unsaved]
+        database.run_many("DELETE FROM messages WHERE owner = ? AND message = ?", keys)
         database.run_many(
-            "INSERT INTO places VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT (mailbox, message) DO "
-            "UPDATE SET junk = excluded.junk, due = excluded.due, sorted = excluded.sorted, "
-            "vanished = NULL",
-            [(mailbox, message, int(p.junk), p.due, int(p.sorted)) for message, p in places],
+            f"INSERT INTO messages (owner, message, {_STATE}) "
+            f"VALUES (?, ?, {slots(MessageState._fields)})",
+            [(*key, *(v if v is None else int(v) for v in self.states[key[1]])) for key in keys],
         )
         self._new_files.clear()
         self._unsaved.clear()
-
-    def drop_files(self, files: Iterable[int], now: int) -> None:
-        """Their messages are remembered for a time, in case they turn up on the other side."""
-        gone = {file: self.files.pop(file) for file in files}
-        with self._database.writing():
-            self._database.run_many(
-                "DELETE FROM files WHERE mailbox = ? AND file = ?",
-                [(self._mailbox, file) for file in gone],
-            )
-            self._database.run_many(
-                "UPDATE places SET vanished = ? WHERE mailbox = ? AND message = ?",
-                [(now, self._mailbox, m) for m in set(gone.values()) - set(self.files.values())],
-            )

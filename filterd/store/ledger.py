@@ -1,18 +1,49 @@
 """The ledger: who taught what, in which run. Rows are kept, so any can be taken back."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-import xxhash
-
+from filterd.classifier.labels import Label, Origin
 from filterd.errors import InputError
 from filterd.store.database import Database, batches, slots
-from filterd.store.labels import Entry, Lesson, Sample, counting_entry
 from filterd.store.schema import advance, read_meta
 
 Message = tuple[str, bytes]  # Owner and key.
 REPEATS_KEPT = 8
+
+
+class Entry(NamedTuple):
+    """The columns of a ledger row that decide whether it counts."""
+
+    id: int
+    spam: int | None
+    origin: int
+    bulk: int
+    undone: int
+    retired: int | None
+    tokenizer: int
+    digest: int
+    delivered: int
+
+
 _ENTRY = ", ".join(Entry._fields)
+
+
+def counting_entry(history: Sequence[Entry]) -> Entry | None:
+    """Of one owner's rows on one message, oldest first, the one that the model is fitted on."""
+    standing = [entry for entry in history if not entry.undone]
+    deciding = [entry for entry in standing if entry.origin != Origin.PASSIVE] or standing
+    if not deciding or deciding[-1].spam is None:
+        return None
+    agreeing: list[Entry] = []
+    while deciding and (not agreeing or deciding[-1].spam == agreeing[0].spam):
+        agreeing.append(deciding.pop())
+    # Copies of a message can differ in tokens. Content picks one, so that order does not.
+    return min(
+        agreeing, key=lambda e: (e.bulk, -e.origin, -e.tokenizer, e.digest, e.delivered, e.id)
+    )
 
 
 class Run:
@@ -32,9 +63,9 @@ class Ledger:
         """Grows whenever a label that counts is added or taken away."""
         return read_meta(self._database, "generation")
 
-    def record(self, run: Run, lessons: Sequence[Lesson]) -> int:
+    def record(self, run: Run, labels: Sequence[Label]) -> int:
         """How many messages changed class. Call inside `writing`."""
-        if not lessons:
+        if not labels:
             return 0
         database, now = self._database, int(time.time())
         if run.number is None:
@@ -42,20 +73,22 @@ class Ledger:
         database.run(
             "INSERT INTO runs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", run.number, now, run.source
         )
-        first_id = advance(database, "label", len(lessons)) - len(lessons) + 1
-        digests = self._keep_tokens([lesson.sample for lesson in lessons])
-        histories = self._histories({(lesson.owner, lesson.sample.key) for lesson in lessons})
+        first_id = advance(database, "label", len(labels)) - len(labels) + 1
+        histories = self._histories({(label.owner, label.key) for label in labels})
         before = {message: counting_entry(history) for message, history in histories.items()}
         added = []
-        for id, (owner, sample, spam, origin) in enumerate(lessons, first_id):
-            label = None if spam is None else int(spam)
-            digest = digests[id - first_id]
-            entry = Entry(
-                id, label, int(origin), 0, None, sample.tokenizer, digest, sample.delivered
+        for id, (label, digest) in enumerate(
+            zip(labels, self._keep_tokens(labels), strict=True), first_id
+        ):
+            kind = (
+                None if label.spam is None else int(label.spam),
+                int(label.origin),
+                int(label.bulk),
             )
-            self._thin_repeats(histories[owner, sample.key], entry)
-            histories[owner, sample.key].append(entry)
-            added.append((*entry, owner, sample.key, run.number, now, sample.sender))
+            entry = Entry(id, *kind, 0, None, label.tokenizer, digest, label.delivered)
+            self._thin_repeats(histories[label.owner, label.key], entry)
+            histories[label.owner, label.key].append(entry)
+            added.append((*entry, label.owner, label.key, run.number, now, label.sender))
         database.run_many(
             f"INSERT INTO labels ({_ENTRY}, owner, key, run, learned, sender) "
             f"VALUES ({slots(added[0])})",
@@ -72,15 +105,16 @@ class Ledger:
             history.remove(latest[1])
             self._database.run("DELETE FROM labels WHERE id = ?", latest[1].id)
 
-    def refresh(self, owner: str, samples: Sequence[Sample]) -> None:
+    def refresh(self, labels: Sequence[Label]) -> None:
         """Give labelled messages the tokens of a newer tokenizer. Call inside `writing`."""
-        for sample, digest in zip(samples, self._keep_tokens(samples), strict=True):
+        for label, digest in zip(labels, self._keep_tokens(labels), strict=True):
             self._database.run(
                 "UPDATE labels SET tokenizer = ?, digest = ? "
                 "WHERE key = ? AND owner = ? AND tokenizer < ? AND spam IS NOT NULL",
-                *(sample.tokenizer, digest, sample.key, owner, sample.tokenizer),
+                *(label.tokenizer, digest, label.key, label.owner, label.tokenizer),
             )
-        self.mark_changed([owner])
+        if labels:
+            self.mark_changed({label.owner for label in labels})
 
     def set_undone(
         self, undone: bool, run: int | None = None, owner: str | None = None
@@ -124,6 +158,16 @@ class Ledger:
         )
         return {row[0] for row in rows}
 
+    def has_standing_labels(self, run: int) -> bool:
+        return bool(
+            self._database.run("SELECT 1 FROM labels WHERE run = ? AND undone = 0 LIMIT 1", run)
+        )
+
+    def runs_since(self, label: int) -> Counter[int]:
+        """How many labels each has given."""
+        query = "SELECT run, COUNT(*) FROM labels WHERE id > ? AND undone = 0 GROUP BY run"
+        return Counter(dict(self._database.run(query, label)))
+
     def mark_changed(self, owners: Iterable[str]) -> None:
         generation = advance(self._database, "generation")
         self._database.run_many(
@@ -132,13 +176,10 @@ class Ledger:
             [(owner, generation) for owner in owners],
         )
 
-    def _keep_tokens(self, samples: Sequence[Sample]) -> list[int]:
-        digests = [xxhash.xxh3_64_intdigest(sample.tokens) >> 1 for sample in samples]
-        self._database.run_many(
-            "INSERT INTO samples VALUES (?, ?) ON CONFLICT DO NOTHING",
-            [(digest, sample.tokens) for digest, sample in zip(digests, samples, strict=True)],
-        )
-        return digests
+    def _keep_tokens(self, labels: Sequence[Label]) -> list[int]:
+        rows = [(label.tokens.digest, label.tokens.to_bytes()) for label in labels]
+        self._database.run_many("INSERT INTO samples VALUES (?, ?) ON CONFLICT DO NOTHING", rows)
+        return [digest for digest, _ in rows]
 
     def _histories(self, messages: Iterable[Message]) -> dict[Message, list[Entry]]:
         histories: dict[Message, list[Entry]] = {message: [] for message in messages}

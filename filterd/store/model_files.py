@@ -7,25 +7,38 @@ Format: the magic, a checksum of all that follows, the length of a JSON header, 
 to 8 bytes, then the arrays.
 """
 
+import contextlib
 import functools
 import json
 import mmap
 import os
+import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import xxhash
 
+from filterd.classifier.labels import SITE
 from filterd.classifier.model import Model
-from filterd.classifier.overlay import Overlay
-from filterd.classifier.votes import SITE
+from filterd.classifier.overlay import AnyOverlay, read_overlay
+from filterd.config import DAY
 from filterd.errors import StoreError
 from filterd.message.address import Identity
 from filterd.store.state import State
 
 SITE_MODEL = "site"
 COPY_MARK = "copied"  # Which ledger, and which revision of its models, the files are from.
+_SETBACK_DAYS = 14  # If nobody has undone the run by then, it was meant.
 _MAGIC = b"filterd1"
 _OVERLAYS_IN_MEMORY = 32  # Most are a few kB and quick to read again; the largest are 4 MB.
+
+
+class Setback(NamedTuple):
+    """A run after which the expected errors jumped."""
+
+    run: int
+    since: int
+    baseline: Sequence[float]  # The errors before it.
 
 
 class ModelHeader(NamedTuple):
@@ -36,12 +49,30 @@ class ModelHeader(NamedTuple):
     recipe: str = ""  # The settings that shaped the fit.
     ham: int = 0
     spam: int = 0
+    left_out: int | None = None
+    setback: Setback | None = None
 
 
 class SiteModel(NamedTuple):
     header: ModelHeader
     model: Model | None  # None when there were too few labels.
-    size: int
+    size: int = 0
+
+    @property
+    def errors(self) -> tuple[float, float, float]:
+        """The expected shares of ham lost and spam missed, and the share of labels left out."""
+        header, model = self.header, self.model
+        left_out = (
+            1.0 if header.left_out is None else header.left_out / max(header.ham + header.spam, 1)
+        )
+        if model is None:
+            return 0.0, 1.0, 0.0
+        return model.expected_ham_lost, model.expected_spam_missed, min(left_out, 1.0)
+
+    @property
+    def setback(self) -> Setback | None:
+        found = self.header.setback and Setback(*self.header.setback)
+        return found if found and time.time() - found.since < _SETBACK_DAYS * DAY else None
 
 
 def overlay_name(owner: str) -> str:
@@ -77,13 +108,18 @@ class ModelFiles:
             raise StoreError(f"the model {path} is missing; run `filterd learn --sync`")
         return self._site(path, identity) if identity else None
 
-    def overlay(self, owner: str) -> Overlay | None:
+    def sound_site(self) -> SiteModel | None:
+        with contextlib.suppress(StoreError):
+            return self.site()
+        return None
+
+    def overlay(self, owner: str) -> AnyOverlay | None:
         """None if this is not a known user. Raises StoreError if the file is damaged."""
         path = self._folder + overlay_name(owner)
         identity = _identity(path)
         return self._overlay(path, identity) if identity else None
 
-    def personal_overlay(self, recipient: str) -> Overlay | None:
+    def personal_overlay(self, recipient: str) -> AnyOverlay | None:
         """That of the user named by the whole address if there is one, else by its local part."""
         address = Identity.parse(recipient)
         for owner in dict.fromkeys((str(address), address.user)):
@@ -102,10 +138,10 @@ class ModelFiles:
             raise _unusable(path, error) from error
 
     @staticmethod
-    def _read_overlay(path: str, _identity: object) -> Overlay:
+    def _read_overlay(path: str, _identity: object) -> AnyOverlay:
         try:
             with open(path, "rb", buffering=0) as file:
-                return Overlay.from_buffer(_unpack(memoryview(file.readall()))[1])
+                return read_overlay(_unpack(memoryview(file.readall()))[1])
         except (OSError, ValueError, TypeError) as error:
             raise _unusable(path, error) from error
 

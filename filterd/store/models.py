@@ -4,13 +4,13 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from filterd.errors import StoreError
 from filterd.store.database import Database
 from filterd.store.model_files import (
     COPY_MARK,
     SITE_MODEL,
     ModelFiles,
     ModelHeader,
+    SiteModel,
     overlay_name,
     pack,
 )
@@ -30,9 +30,24 @@ class Models:
         self._state = state
         self.files = ModelFiles(state)
 
-    def publish_site(self, header: ModelHeader, arrays: bytes) -> None:
+    def live_site(self) -> SiteModel | None:
+        """The site model on this machine, or None if there is no sound one."""
+        return self.files.sound_site()
+
+    def published_site(self) -> SiteModel | None:
+        """The live site model, unless it is left over from a lost ledger."""
+        return self.live_site() if self.has_site_model() else None
+
+    def is_behind(self) -> bool:
+        """Whether a label has changed since the site model was fitted."""
+        site = self.published_site()
+        return read_meta(self._database, "generation") != (site.header.generation if site else 0)
+
+    def publish_site(self, header: ModelHeader, arrays: bytes, left_out: Sequence[int]) -> None:
         with self._database.writing():
             self._put(SITE_MODEL, pack(arrays, header))
+            self._database.run("DELETE FROM left_out")
+            self._database.run_many("INSERT INTO left_out VALUES (?)", [(id,) for id in left_out])
         self.copy_to_files()
 
     def publish_overlays(self, overlays: Sequence[FittedOverlay], fitted_on: str) -> None:
@@ -79,7 +94,7 @@ class Models:
             ledger, newest = (read_meta(self._database, name) for name in ("ledger", "revision"))
             noted = mark.read_bytes().split() if mark.exists() else []
             is_known = len(noted) == 2 and noted[0] == b"%d" % ledger and noted[1].isdigit()
-            since = int(noted[1]) if is_known and not everything and self._site_is_sound() else 0
+            since = int(noted[1]) if is_known and not everything and self.live_site() else 0
             if since == newest:
                 return
             since = since if since < newest else 0
@@ -105,12 +120,6 @@ class Models:
         path = self._state.models / os.path.basename(name)
         if not (path.exists() and path.stat().st_size == len(data) and path.read_bytes() == data):
             self._state.write(path, data, durable=name == SITE_MODEL)
-
-    def _site_is_sound(self) -> bool:
-        try:
-            return self.files.site() is not None
-        except StoreError:
-            return False
 
 
 _OWNERS = "SELECT owner FROM owners WHERE "

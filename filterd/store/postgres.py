@@ -9,7 +9,7 @@ import psycopg
 import xxhash
 from psycopg.conninfo import conninfo_to_dict
 
-from filterd.errors import StoreError
+from filterd.errors import BusyError, StoreError
 from filterd.store.database import Row, Values
 
 CHANNEL = "filterd"
@@ -79,19 +79,22 @@ class PostgreSQL:
             self.run(f"NOTIFY {CHANNEL}")
 
     @contextlib.contextmanager
-    def lock(self, name: str) -> Iterator[None]:
-        self.run("SELECT pg_advisory_lock(?)", _lock_number(name))
+    def lock(self, name: str, wait: bool = True) -> Iterator[None]:
+        function = "pg_advisory_lock" if wait else "pg_try_advisory_lock"
+        if self.run(f"SELECT {function}(?)", _lock_number(name)) == [(False,)]:
+            raise BusyError(name)
         try:
             yield
         finally:
             with contextlib.suppress(StoreError):  # A lost connection has let go already.
                 self.run("SELECT pg_advisory_unlock(?)", _lock_number(name))
 
+    def has_table(self, name: str) -> bool:
+        query = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = current_schema()"
+        return bool(self.run(query, name))
+
     def version(self) -> int:
-        exists = self.run(
-            "SELECT 1 FROM pg_tables "
-            "WHERE tablename = 'schema_version' AND schemaname = current_schema()"
-        )
+        exists = self.has_table("schema_version")
         return int(self.run("SELECT version FROM schema_version")[0][0]) if exists else 0
 
     def set_version(self, version: int) -> None:
@@ -100,7 +103,7 @@ class PostgreSQL:
         self.run("INSERT INTO schema_version VALUES (?)", version)
 
     def scrub(self) -> None:
-        self.run("VACUUM labels, samples, runs, owners, models")
+        self.run("VACUUM labels, samples, runs, owners, models, journal")
 
     def changes(self) -> Iterator[None]:
         """Yields once it listens, then whenever any node has written something."""

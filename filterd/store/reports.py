@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from filterd.classifier.votes import Origin
+from filterd.classifier.labels import Label, Origin
+from filterd.config import DAY
 from filterd.store.database import Database
-from filterd.store.tally import DAY
+from filterd.store.training import COLUMNS, label_from
 
 _CORRECTION = f"origin = {Origin.CORRECTION:d} AND undone = 0"
 
@@ -24,16 +25,6 @@ class RunSummary(NamedTuple):
     spam: int
     forgotten: int
     undone: bool
-
-
-class LabelRecord(NamedTuple):
-    id: int
-    user: str
-    key: bytes
-    spam: bool
-    origin: Origin
-    run: int
-    learned: int
 
 
 def _counts(rows: list[tuple[int, int]]) -> Counts:
@@ -85,21 +76,28 @@ def runs(database: Database) -> list[RunSummary]:
     ]
 
 
-def labels_of_owner(database: Database, owner: str) -> list[LabelRecord]:
-    return _labels(database, "owner", owner)
+def owners(database: Database) -> list[str]:
+    return [row[0] for row in database.run("SELECT DISTINCT owner FROM labels ORDER BY owner")]
 
 
-def labels_on_message(database: Database, key: bytes) -> list[LabelRecord]:
-    return _labels(database, "key", key)
+def scored_by_day(database: Database) -> dict[tuple[int, str], int]:
+    rows = database.run("SELECT day, verdict, SUM(messages) FROM tallies GROUP BY day, verdict")
+    return {(day, verdict): int(count) for day, verdict, count in rows}
 
 
-def _labels(database: Database, column: str, value: object) -> list[LabelRecord]:
-    rows = database.run(
-        "SELECT id, owner, key, spam, origin, run, learned FROM labels "
-        f"WHERE {column} = ? AND retired IS NULL ORDER BY id DESC",
-        value,
-    )
-    return [
-        LabelRecord(id, owner, key, bool(spam), Origin(origin), run, learned)
-        for id, owner, key, spam, origin, run, learned in rows
-    ]
+def labels_of_owner(database: Database, owner: str) -> list[Label]:
+    return _labels(database, "owner = ?", owner)
+
+
+def labels_on_message(database: Database, key: bytes) -> list[Label]:
+    return _labels(database, "key = ?", key)
+
+
+def labels_left_out(database: Database) -> list[Label]:
+    return _labels(database, "id IN (SELECT id FROM left_out)")
+
+
+def _labels(database: Database, condition: str, *values: object) -> list[Label]:
+    """Those that count, newest first, without their tokens."""
+    query = f"SELECT {COLUMNS} FROM labels WHERE {condition} AND retired IS NULL ORDER BY id DESC"
+    return list(map(label_from, database.run(query, *values)))

@@ -80,7 +80,73 @@ CREATE TABLE tallies (
 );
 """
 
-MIGRATIONS = [_VERSION_1]
+_VERSION_2 = """
+ALTER TABLE labels ADD COLUMN bulk INTEGER NOT NULL DEFAULT 0;
+UPDATE labels SET bulk = 1 WHERE origin <> 0 AND run IN (
+    SELECT run FROM labels WHERE origin <> 0 GROUP BY run
+    HAVING COUNT(DISTINCT sender) > 20 OR COUNT(*) > 100
+);
+
+-- The labels that the site model was not fitted on.
+CREATE TABLE left_out (id BIGINT PRIMARY KEY);
+
+-- store/index.py explains these. A negative owner is a path that format 1 knew.
+CREATE TABLE messages (
+    owner BIGINT NOT NULL,
+    message BIGINT NOT NULL,
+    junk INTEGER NOT NULL,
+    due BIGINT,
+    sorted INTEGER NOT NULL,
+    displaced INTEGER NOT NULL,
+    name BIGINT NOT NULL,
+    former BIGINT NOT NULL,
+    folder BIGINT NOT NULL,
+    copy BIGINT NOT NULL,
+    vanished BIGINT,             -- since when it has been in no folder
+    PRIMARY KEY (owner, message)
+);
+INSERT INTO messages
+    SELECT -mailbox, message, junk, due, sorted, 0, COALESCE(name, 0), 0, 0, 0, vanished
+    FROM places LEFT JOIN (
+        SELECT mailbox, message, MIN(file) AS name FROM files GROUP BY mailbox, message
+    ) AS names USING (mailbox, message);
+DROP TABLE places;
+DELETE FROM files;
+DROP TABLE mailboxes;
+CREATE TABLE mailboxes (
+    mailbox BIGINT PRIMARY KEY, scanned BIGINT NOT NULL, tokenizer INTEGER NOT NULL
+);
+
+-- Format 1 took a renamed folder, or a slip of a whole one, for corrections. Undo each scan's that
+-- turned a third of an owner's class about. The row before each then counts again.
+UPDATE labels SET undone = 1 WHERE origin = 2 AND (run, owner, spam) IN (
+    SELECT crossed.run, crossed.owner, crossed.spam
+    FROM labels AS crossed JOIN runs USING (run)
+    WHERE origin = 2 AND bulk = 1 AND undone = 0
+    AND SUBSTR(source, 1, 5) IN ('watch', 'sort ', '--mai') AND EXISTS (
+        SELECT 1 FROM labels AS earlier WHERE earlier.key = crossed.key
+        AND earlier.owner = crossed.owner
+        AND earlier.spam <> crossed.spam AND earlier.id < crossed.id
+    )
+    GROUP BY crossed.run, crossed.owner, crossed.spam
+    HAVING COUNT(*) > 20 AND 3 * COUNT(*) >= (
+        SELECT COUNT(DISTINCT key) FROM labels AS had WHERE had.owner = crossed.owner
+        AND had.spam <> crossed.spam AND had.run < crossed.run
+    )
+);
+UPDATE labels SET retired = NULL WHERE spam IS NOT NULL AND id IN (
+    SELECT (
+        SELECT id FROM labels AS standing WHERE standing.key = taken.key
+        AND standing.owner = taken.owner AND undone = 0 ORDER BY origin = 0, id DESC LIMIT 1
+    ) FROM labels AS taken WHERE undone = 1 AND retired IS NULL
+);
+UPDATE labels SET retired = (SELECT MAX(learned) FROM labels) WHERE undone = 1 AND retired IS NULL;
+-- The old models serve until the refit that this asks for.
+UPDATE meta SET value = value + 1 WHERE name = 'generation';
+UPDATE owners SET fitted_on = '';
+"""
+
+MIGRATIONS = [_VERSION_1, _VERSION_2]
 
 
 def checked_version(database: Database) -> int:

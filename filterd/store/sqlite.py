@@ -41,16 +41,17 @@ class SQLite:
             )
 
     @classmethod
-    def ledger_of(cls, state: State) -> "SQLite":
+    def at(cls, path: Path, state: State, mode: int = 0o660) -> "SQLite":
+        """A database in the state, made if it is missing."""
         with state.explaining():
             # SQLite would make the file 0644. Closing a descriptor of an open database would
             # drop this process's locks on it, so an existing one is not opened here.
-            if not state.ledger.exists():
+            if not path.exists():
                 with state.lock("create"):
-                    if not state.ledger.exists():
-                        os.close(state.open(state.ledger))
-            database = cls(state.ledger, state)
-        if database.version() == 0:
+                    if not path.exists():
+                        os.close(state.open(path, mode=mode))
+            database = cls(path, state)
+        if database.run("PRAGMA journal_mode") != [("wal",)]:
             with state.lock("create"):  # This pragma does not wait for other connections.
                 database.run("PRAGMA journal_mode = WAL")
         database.run("PRAGMA synchronous = FULL")
@@ -90,8 +91,11 @@ class SQLite:
                 self._connection.rollback()
             raise
 
-    def lock(self, name: str) -> AbstractContextManager[None]:
-        return self._state.lock(name)
+    def lock(self, name: str, wait: bool = True) -> AbstractContextManager[None]:
+        return self._state.lock(name, wait)
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
     def version(self) -> int:
         return int(self.run("PRAGMA user_version")[0][0])

@@ -9,10 +9,11 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from filterd.errors import StoreError
+from filterd.errors import BusyError, StoreError
 
 
 class State:
@@ -20,24 +21,36 @@ class State:
         self.path = Path(path)
         self.ledger = self.path / "ledger.db"
         self.models = self.path / "model"
-        self.tallies = self.path / "tally"
+        self.spool = self.path / "journal" / "spool"
+        self.heartbeats = self.path / "heartbeats"
         self.locks = self.path / "locks"
 
     def create(self) -> None:
         with self.explaining():
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            for folder in self.models, self.tallies, self.locks:
-                with contextlib.suppress(FileExistsError):
-                    folder.mkdir()
-                    descriptor = os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW)
-                    self._share(descriptor, 0o2770)
-                    os.close(descriptor)
+            for folder in self.models, self.heartbeats, self.locks:
+                self._make(folder, 0o2770)
+            self.create_journal()
+
+    def create_journal(self, as_daemon: bool = False) -> None:
+        """Whoever makes it can read it, so a mere member of the group does not. Raises OSError."""
+        if as_daemon or os.geteuid() in (0, self.path.stat().st_uid):
+            self._make(self.spool.parent, 0o2710)
+        if os.access(self.spool.parent, os.W_OK) and not self.spool.exists():
+            os.close(self.open(self.spool, mode=0o620))
+
+    def _make(self, folder: Path, mode: int) -> None:
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(mode=0o700)
+            descriptor = os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW)
+            _share(descriptor, mode, self.path.stat())
+            os.close(descriptor)
 
     def has_ledger(self) -> bool:
         with self.explaining():
             return self.ledger.exists()
 
-    def open(self, path: Path, flags: int = os.O_RDWR) -> int:
+    def open(self, path: Path, flags: int = os.O_RDWR, mode: int = 0o660) -> int:
         """A descriptor of a file in the state, made if it is missing. Raises OSError."""
         # Root must not be led elsewhere by a link that a lesser account has planted.
         folder = os.open(path.parent, os.O_DIRECTORY | os.O_NOFOLLOW * (path.parent != self.path))
@@ -45,20 +58,22 @@ class State:
             with contextlib.suppress(FileNotFoundError):
                 return os.open(path.name, flags | os.O_NOFOLLOW, dir_fd=folder)
             try:
-                descriptor = os.open(path.name, flags | os.O_CREAT | os.O_EXCL, dir_fd=folder)
+                descriptor = os.open(
+                    path.name, flags | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder
+                )
             except FileExistsError:
                 return os.open(path.name, flags | os.O_NOFOLLOW, dir_fd=folder)
-            self._share(descriptor, 0o660)
+            _share(descriptor, mode, os.fstat(folder))
             return descriptor
         finally:
             os.close(folder)
 
-    def write(self, path: Path, data: bytes, durable: bool = False) -> None:
+    def write(self, path: Path, data: bytes, durable: bool = False, mode: int = 0o660) -> None:
         """Replace a file whole, so that a reader sees the old content or the new."""
         scratch = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
         with self.explaining():
             try:
-                with open(self.open(scratch, os.O_WRONLY), "wb") as file:
+                with open(self.open(scratch, os.O_WRONLY, mode), "wb") as file:
                     file.write(data)
                     if durable:
                         file.flush()
@@ -66,14 +81,6 @@ class State:
                 scratch.replace(path)
             finally:
                 scratch.unlink(missing_ok=True)
-
-    def _share(self, descriptor: int, mode: int) -> None:
-        owner = self.path.stat()
-        # Each is refused in some sandboxes, where the folder's setgid bit does the same job.
-        with contextlib.suppress(PermissionError):
-            os.fchown(descriptor, owner.st_uid if os.geteuid() == 0 else -1, owner.st_gid)
-        with contextlib.suppress(PermissionError):
-            os.fchmod(descriptor, mode)
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:
@@ -92,38 +99,34 @@ class State:
             ) from error
 
     @contextlib.contextmanager
-    def lock(self, name: str) -> Iterator[None]:
-        """Waits for other holders on this machine. A killed process lets go."""
+    def lock(self, name: str, wait: bool = True, shared: bool = False) -> Iterator[None]:
+        """Among the processes of this machine. A killed holder lets go."""
         with self.explaining():
             descriptor = self.open(self.locks / name)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            try:
+                kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+                fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BusyError(name) from None
             yield
         finally:
             os.close(descriptor)
 
-    @contextlib.contextmanager
-    def daemon_lock(self) -> Iterator[None]:
+    def daemon_lock(self) -> AbstractContextManager[None]:
         """Held while serving. Several daemons may serve one state."""
         self.create()
         with self.explaining():
-            descriptor = self.open(self.locks / "daemon")
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
-            yield
-        finally:
-            os.close(descriptor)
+            self.create_journal(as_daemon=True)
+        return self.lock("daemon", shared=True)
 
     def daemon_is_running(self) -> bool:
         try:
             # Callers take turns, or two that asked at once would take each other for the daemon.
-            with self.lock("daemon-query"), open(self.locks / "daemon", "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except (OSError, StoreError):
-            pass
-        return False
+            with self.lock("daemon-query"), self.lock("daemon", wait=False):
+                return False
+        except StoreError as error:
+            return isinstance(error, BusyError)
 
     def write_daemon_info(self, info: Mapping[str, object]) -> None:
         self.write(self.path / "daemon.json", json.dumps(info).encode())
@@ -136,3 +139,11 @@ class State:
             return dict(json.loads((self.path / "daemon.json").read_bytes()))
         except (OSError, ValueError):
             return {}
+
+
+def _share(descriptor: int, mode: int, owner: os.stat_result) -> None:
+    # Each is refused in some sandboxes, where the folder's setgid bit does the same job.
+    with contextlib.suppress(PermissionError):
+        os.fchown(descriptor, owner.st_uid if os.geteuid() == 0 else -1, owner.st_gid)
+    with contextlib.suppress(PermissionError):
+        os.fchmod(descriptor, mode)

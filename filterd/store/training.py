@@ -1,57 +1,65 @@
-"""Reading the labels that count, with their tokens, for a fit."""
+"""Reading the labels that count, with their tokens, for a fit. Call each inside `reading`."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from filterd.classifier.features.tokens import Tokens
-from filterd.classifier.votes import SITE, Origin, Vote
+from filterd.classifier.labels import Label, Origin
 from filterd.store.database import Database, Row, batches, slots
 
 FIT_LIMIT = 100_000  # Of each class.
-OVERLAY_LIMIT = 500  # Of each class, for one owner.
+OVERLAY_LIMIT = 500  # Of each sort of label, for one owner.
+SENDER_LIMIT = 30  # Of one sender's ham.
 
-_CURRENT = (
-    "SELECT owner, key, spam, origin, sender, delivered, tokenizer, digest "
-    "FROM labels WHERE retired IS NULL"
-)
+COLUMNS = ", ".join(Label._fields[:-1])
+_CURRENT = f"SELECT {COLUMNS}, digest FROM labels WHERE retired IS NULL"
+_DELIBERATE = f"origin <> {Origin.PASSIVE:d} AND bulk = 0"
+_NEWEST = "ORDER BY delivered DESC, key, digest"
 # Nothing here depends on when or in what order the labels came.
 BEST_FIRST = f"ORDER BY origin = {Origin.PASSIVE:d}, delivered DESC, key, digest"
 
 
-def site_votes(database: Database) -> list[Vote]:
-    """Call inside `reading`."""
-    rows = []
-    for spam in 0, 1:
-        rows += database.run(f"{_CURRENT} AND spam = ? {BEST_FIRST} LIMIT ?", spam, FIT_LIMIT)
-    return _with_tokens(database, rows)
+def site_labels(database: Database) -> list[Label]:
+    query = f"{_CURRENT} AND spam = ? {BEST_FIRST} LIMIT {FIT_LIMIT}"
+    return _with_tokens(database, database.run(query, 0) + database.run(query, 1))
 
 
-def overlay_votes(database: Database, owner: str) -> tuple[list[Vote], list[Vote]]:
-    """The labels that an owner's overlay must fit, and ham that it must not spoil.
-
-    Call inside `reading`. The site's other labels are in the site model in full.
-    """
-    newest = "AND owner = ? ORDER BY origin DESC, delivered DESC, key LIMIT ?"
-    corrections = f"origin = {Origin.CORRECTION:d}"
-    if owner == SITE:
-        lessons = database.run(f"{_CURRENT} AND {corrections} {newest}", owner, OVERLAY_LIMIT)
-        if not lessons:
-            return [], []
-        rest = f"{_CURRENT} AND NOT {corrections} AND spam = 0 {newest}"
-        return _with_tokens(database, lessons), _with_tokens(
-            database, database.run(rest, owner, OVERLAY_LIMIT)
+def overlay_labels(database: Database, owner: str) -> tuple[list[Label], Counter[tuple[int, bool]]]:
+    """Those that an owner's overlay may need, and a count of all theirs by sender and class."""
+    own = f"{_CURRENT} AND owner = ? AND"
+    rows = database.run(f"{own} {_DELIBERATE} ORDER BY id DESC LIMIT ?", owner, OVERLAY_LIMIT)
+    if senders := list({label_from(row).sender for row in rows if row[2]}):
+        rows += database.run(
+            f"SELECT * FROM (SELECT {COLUMNS}, ROW_NUMBER() OVER (PARTITION BY sender {_NEWEST}) "
+            "AS place, digest FROM labels WHERE retired IS NULL AND owner = ? AND spam = 0 "
+            f"AND sender IN ({slots(senders)})) AS h WHERE place <= ? ORDER BY place, key LIMIT ?",
+            *(owner, *senders, SENDER_LIMIT, OVERLAY_LIMIT),
         )
-    lessons = []
-    for spam in 0, 1:
-        lessons += database.run(f"{_CURRENT} AND spam = ? {newest}", spam, owner, OVERLAY_LIMIT)
-    return _with_tokens(database, lessons), []
+    for sort in "spam = 0", "spam = 1", "id IN (SELECT id FROM left_out)":
+        rows += database.run(f"{own} {sort} {_NEWEST} LIMIT ?", owner, OVERLAY_LIMIT)
+    counts = database.run(
+        "SELECT sender, spam, COUNT(*) FROM labels WHERE retired IS NULL AND owner = ? "
+        "GROUP BY sender, spam",
+        owner,
+    )
+    labels = _with_tokens(database, list({row[1]: row for row in rows}.values()))
+    return labels, Counter({(sender, bool(spam)): count for sender, spam, count in counts})
 
 
-def _with_tokens(database: Database, rows: Sequence[Row]) -> list[Vote]:
+def some_ham(database: Database) -> list[Label]:
+    """A fair sample of the whole site's, since keys are hashes."""
+    query = f"{_CURRENT} AND spam = 0 ORDER BY key, owner LIMIT {OVERLAY_LIMIT}"
+    return _with_tokens(database, database.run(query))
+
+
+def label_from(row: Row) -> Label:
+    """`row` begins with COLUMNS."""
+    return Label(row[0], row[1], bool(row[2]), Origin(row[3]), *row[4:11])
+
+
+def _with_tokens(database: Database, rows: Sequence[Row]) -> list[Label]:
     tokens = {}
     for digests in batches(list({row[-1] for row in rows})):
         query = f"SELECT digest, tokens FROM samples WHERE digest IN ({slots(digests)})"
         tokens.update({d: Tokens.from_bytes(data) for d, data in database.run(query, *digests)})
-    return [
-        Vote(owner, key, bool(spam), Origin(origin), sender, delivered, tokenizer, tokens[digest])
-        for owner, key, spam, origin, sender, delivered, tokenizer, digest in rows
-    ]
+    return [label_from(row)._replace(tokens=tokens[row[-1]]) for row in rows]

@@ -1,12 +1,11 @@
 """Keeping the ledger bounded: old history, and the oldest labels past a limit, are dropped."""
 
-import socket
 import time
 
+from filterd.config import DAY
 from filterd.store.connection import Store
 from filterd.store.database import batches, slots
 from filterd.store.schema import read_meta, write_meta
-from filterd.store.tally import DAY, drop_finished_days, read_tallies, today
 from filterd.store.training import BEST_FIRST
 
 HISTORY_DAYS = 90
@@ -15,7 +14,7 @@ TALLY_DAYS = 400
 
 
 def tidy_daily(store: Store) -> None:
-    if read_meta(store.database, "tidied") != today():
+    if read_meta(store.database, "tidied") != int(time.time()) // DAY:
         tidy(store, int(time.time()))
 
 
@@ -42,9 +41,17 @@ def tidy(store: Store, now: int) -> None:
     with database.writing():
         # A mailbox that nobody scans any more, and messages that left theirs long ago.
         abandoned = "SELECT mailbox FROM mailboxes WHERE scanned < ?"
-        for table in "files", "places", "mailboxes":
+        for table in "files", "mailboxes":
             database.run(f"DELETE FROM {table} WHERE mailbox IN ({abandoned})", now - 400 * DAY)
-        database.run("DELETE FROM places WHERE vanished < ?", horizon)
+        listed = "message IN (SELECT message FROM files)"
+        database.run(f"UPDATE messages SET vanished = NULL WHERE vanished > 0 AND {listed}")
+        database.run(
+            "UPDATE messages SET vanished = ? WHERE (owner, message) IN (SELECT owner, message "
+            "FROM messages LEFT JOIN files USING (message) "
+            "WHERE file IS NULL AND vanished IS NULL AND owner > 0)",
+            now,
+        )
+        database.run("DELETE FROM messages WHERE vanished < ?", horizon)
 
 
 def drop_orphans(store: Store) -> None:
@@ -67,21 +74,3 @@ def purge(store: Store, owner: str) -> int:
         database.run("DELETE FROM owners WHERE owner = ?", owner)
         store.models.remove_overlay(owner)
     return int(count[0][0])
-
-
-def share_tallies(store: Store) -> None:
-    """Put this machine's daily counts where every node's `status` can see them."""
-    node = node_name(store)
-    known = store.database.run("SELECT day, verdict, messages FROM tallies WHERE node = ?", node)
-    if news := set(read_tallies(store.state)).difference(known):
-        with store.database.writing():
-            store.database.run_many(
-                "INSERT INTO tallies VALUES (?, ?, ?, ?) "
-                "ON CONFLICT (node, day, verdict) DO UPDATE SET messages = excluded.messages",
-                [(node, *tally) for tally in news],
-            )
-    drop_finished_days(store.state)
-
-
-def node_name(store: Store) -> str:
-    return f"{socket.gethostname()}:{store.state.path}"

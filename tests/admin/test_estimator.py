@@ -5,10 +5,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from filterd.admin.estimator import SpamFilter
-from filterd.classifier.votes import SITE
+from filterd.classifier.labels import SITE
 from filterd.config import Settings
+from filterd.learning.labelling import tell
 from filterd.learning.refit import refit_overlays
-from filterd.learning.teaching import teach
 from filterd.store.connection import open_store
 from tests.support import mail
 
@@ -20,8 +20,8 @@ BLOCK = '[{sender = "blocked.example", action = "block"}]'
 def test_an_export_agrees_with_check(filterd, trained, tmp_path, user):
     # With no refit, as when a daemon has just seen these corrections.
     settings = Settings(state=str(trained))
-    teach(settings, mail.newsletter(0, PASSED), SITE, True)
-    teach(settings, mail.ham(3), "alice", True)
+    tell(settings, mail.newsletter(0, PASSED), SITE, True)
+    tell(settings, mail.ham(3), "alice", True)
     with open_store(settings) as store:
         refit_overlays(store, [SITE, "alice"])
     messages = [

@@ -127,13 +127,6 @@ def test_spam_left_in_the_inbox_does_not_spoil_the_threshold(strays):
     assert_sorts_new_mail(fit(examples(200, 200) + missed, Settings()))
 
 
-def test_a_correction_is_never_doubted():
-    wrong = [example(spam(n), False) for n in range(1000, 1010)]
-    wrong[0] = replace(wrong[0], trusted=True)
-    model = fit(examples(200, 200) + wrong, Settings())
-    assert model.margin(wrong[0].tokens) < 0 < model.margin(wrong[1].tokens)
-
-
 def test_copies_of_a_text_share_a_fold():
     copies = [example(spam(0).replace(b"deals0", b"deals%d" % n), True) for n in range(1, 30)]
     some = copies + examples(20, 20)

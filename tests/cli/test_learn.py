@@ -106,8 +106,9 @@ def test_root_leaves_every_file_to_the_states_owner(filterd, state):
     os.chown(state, 4321, 4322)
     filterd("learn", "--ham", stdin=ham(0), umask=0o077)
     filterd("filter", stdin=ham(0), umask=0o077)
-    made = {(p.stat().st_uid, p.stat().st_gid, p.stat().st_mode & 0o667) for p in state.rglob("*")}
-    assert made == {(4321, 4322, 0o660)}
+    assert {(p.stat().st_uid, p.stat().st_gid) for p in state.rglob("*")} == {(4321, 4322)}
+    modes = {p: p.stat().st_mode & 0o667 for p in state.rglob("*")}
+    assert {mode for path, mode in modes.items() if "journal" not in path.parts} == {0o660}
 
 
 def test_beside_a_daemon_the_fit_is_left_to_it(filterd, trained):

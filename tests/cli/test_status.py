@@ -1,5 +1,4 @@
 from tests.support.mail import ham, spam
-from tests.support.maildirs import stamped
 
 
 def test_a_new_state_says_what_to_do(filterd):
@@ -7,10 +6,9 @@ def test_a_new_state_says_what_to_do(filterd):
 
 
 def test_one_screen_shows_traffic_and_corrections_each_way(filterd, trained):
-    for message in ham(0), spam(0):
-        filterd("filter", stdin=message)
-    filterd("learn", "--no-sync", "-u", "alice", "--spam", stdin=stamped(spam(1), False))
-    filterd("learn", "--no-sync", "-u", "alice", "--ham", stdin=stamped(ham(1), True))
+    for message, flag in (ham(0), "--spam"), (spam(0), "--ham"):
+        stamped = filterd("filter", stdin=message).stdout
+        filterd("learn", "--no-sync", "-u", "alice", flag, stdin=stamped)
     screen = filterd("status").out
     for words in "61 ham, 61 spam", "2 messages", "50% of", "1 corrected to ham", "learn --sync":
         assert words in screen

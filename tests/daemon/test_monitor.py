@@ -77,10 +77,11 @@ def test_counts_sum_over_workers_and_outlive_them(trained, serve, hop):
 
 def test_corrections_show_each_way(trained, serve, tmp_path):
     box = tmp_path / "Maildir"
-    stamp = "X-Spam-Checker-Version: filterd 0.1.0\nX-Spam-Status: No, score=0.1 required=5.0\n"
-    mail.write_folder(box / ".Junk/cur", [mail.ham(1, stamp)])
-    (box / "cur").mkdir()
+    (box / "cur").mkdir(parents=True)
     daemon = serve(*METRICS, "--watch", box)
+    send(daemon.port(), mail.ham(1))
+    daemon.wait_for("message")
+    mail.write_folder(box / ".Junk/cur", [mail.ham(1)])
     wait_until(lambda: scrape(daemon).get('corrections{to="spam"}') == 1)
     next(box.glob(".Junk/cur/*")).rename(box / "cur/moved:2,")
     wait_until(lambda: scrape(daemon).get('corrections{to="ham"}') == 1)

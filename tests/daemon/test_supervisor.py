@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from filterd.store.state import State
-from filterd.store.tally import read_tallies
 from tests.support import mail
 from tests.support.daemon import descendants, is_alive, memory_mb, patched, send, wait_until
 from tests.support.mailstack import free_port, is_listening
@@ -20,17 +18,15 @@ def flagged(hop):
     return [b"X-Spam-Flag: YES" in delivery.message for delivery in hop.deliveries]
 
 
-def test_mail_is_scored_relayed_logged_and_counted(trained, serve, hop):
+def test_mail_is_scored_relayed_logged_and_counted(trained, serve, hop, filterd):
     daemon = serve()
     send(daemon.port(), mail.ham())
     send(daemon.port(), mail.spam())
     assert daemon.stop() == 0
     assert flagged(hop) == [False, True]
     assert [line["verdict"] for line in daemon.log("message")] == ["ham", "spam"]
-    assert {(t.verdict, t.messages) for t in read_tallies(State(trained))} == {
-        ("ham", 1),
-        ("spam", 1),
-    }
+    today = filterd.json("status")[0]["days"][-1]
+    assert (today["scored"], today["spam"]) == (2, 1)
     assert daemon.info is None
 
 
@@ -78,16 +74,15 @@ def test_a_worker_that_hangs_is_replaced(serve, hop):
     assert daemon.log("worker_hung", pid=worker) and len(hop.deliveries) == 1
 
 
-@pytest.mark.parametrize("victim", ["pid", "keeper"])
-def test_nothing_outlives_a_killed_parent(serve, victim):
-    # A stand-in for a long refit.
-    keeper = "lambda *_: __import__('subprocess').run(['sleep', '120'])"
-    wrapper = patched(f"from filterd.daemon import pool; pool.keep_current = {keeper}")
-    daemon = serve("--workers", 2, "--metrics", "127.0.0.1:0", wrapper=wrapper)
-    wait_until(lambda: descendants(daemon.keeper))
-    parent = getattr(daemon, victim)
-    below = descendants(parent)
-    os.kill(parent, signal.SIGKILL)
+def test_nothing_outlives_a_killed_supervisor(trained, serve, filterd):
+    slow = "from filterd.daemon import learning; import time; "
+    slow += "learning.refit = lambda *_: time.sleep(120)"
+    filterd("learn", "--no-sync", "--ham", stdin=mail.ham())
+    daemon = serve("--workers", 2, "--metrics", "127.0.0.1:0", wrapper=patched(slow))
+    refit = daemon.wait_for("refit_started")["pid"]
+    below = descendants(daemon.pid)
+    assert refit in below
+    os.kill(daemon.pid, signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, below)))
 
 
@@ -193,8 +188,7 @@ def test_mail_waits_only_so_long_for_a_locked_ledger(trained, serve, tmp_path):
         ledger.execute("BEGIN EXCLUSIVE")
         daemon = serve("--maildir", tmp_path / "Maildir", relay=False, wrapper=hurry)
         send(daemon.port(), mail.spam())
-        assert daemon.wait_for("message")["verdict"] == "spam" and daemon.keeper is None
-    wait_until(lambda: daemon.keeper)
+        assert daemon.wait_for("message")["verdict"] == "spam"
 
 
 def test_a_unix_socket_is_open_to_all_and_survives_reloads_and_kills(serve, hop, tmp_path):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import mail
-from tests.support.daemon import Daemon, patched, send, wait_until
+from tests.support.daemon import IDLE_LEARNER, Daemon, patched, send, wait_until
 from tests.support.mailstack import free_port, is_listening
 
 UNITS = Path(__file__).resolve().parents[2] / "systemd"
@@ -67,11 +67,10 @@ def test_the_watchdog_starves_while_the_workers_hang(serve, manager):
 
 
 def test_systemd_is_kept_waiting_through_the_first_learning(state, tmp_path):
-    slow = (
-        "from filterd.daemon import pool; pool.catch_up = lambda *_: __import__('time').sleep(99)"
-    )
     manager = Manager(f"{tmp_path}/notify")
-    daemon = Daemon(state, "--maildir", tmp_path, wrapper=patched(slow), env=manager.env).launch()
+    daemon = Daemon(
+        state, "--maildir", tmp_path, wrapper=patched(IDLE_LEARNER), env=manager.env
+    ).launch()
     with manager.sock, contextlib.ExitStack() as stack:
         stack.callback(daemon.stop)
         for _ in range(3):

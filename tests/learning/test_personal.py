@@ -7,7 +7,6 @@ from filterd.learning.refit import refit_overlays
 from filterd.store.connection import open_store
 from tests.support import corpora
 from tests.support.mail import ham, newsletter, spam
-from tests.support.maildirs import stamped
 from tests.support.site import Site
 
 
@@ -29,7 +28,7 @@ def test_a_correction_is_personal_at_once_and_after_a_refit(site):
 def test_a_correction_for_the_whole_site_outlasts_the_refit(site):
     site.learn(map(newsletter, range(10, 20)), False)
     site.train()
-    site.learn([stamped(newsletter(0), False)], True)
+    site.learn([newsletter(0)], True)
     site.refit()
     assert all(site.verdict(newsletter(number), "bob").is_spam for number in range(1, 6))
     assert not any(site.verdict(ham(number), "bob").is_spam for number in range(50))

@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from filterd.learning import scan
+from filterd.mailbox import maildir as maildirs
 from tests.support.mail import GTUBE, compose, ham, newsletter, spam
 from tests.support.maildirs import DAY, Maildir, stamped
 
@@ -37,11 +38,13 @@ def test_folders_give_labels(site, maildir):
     assert maildir.snapshot() == before
 
 
-def test_mail_is_learned_once_read(site, maildir):
+def test_mail_is_learned_once_read_and_old_enough(site, maildir):
     path = maildir.add(ham(0), flags=None)
     site.scan(maildir.root)
     maildir.flag(path, "S")
     site.scan(maildir.root)
+    assert site.label(ham(0)) is None
+    site.scan(maildir.root, now=int(time.time()) + 4 * DAY)
     assert site.label(ham(0)) == "ham passive"
 
 
@@ -66,19 +69,28 @@ def test_a_move_is_a_correction_each_way_and_emptying_junk_is_not(site, maildir,
         assert site.label(ham(0)) == f"{label} correction"
 
 
-def test_a_stamp_is_evidence_of_a_move(site, maildir):
-    maildir.add(stamped(spam(0), False), "Junk")
-    maildir.add(stamped(spam(1), True), "Junk")
-    maildir.add(stamped(ham(0), True), flags=None)
-    maildir.add(stamped(spam(2, "X-Bogosity: Spam\n"), False), "Junk")
-    maildir.add(stamped(spam(3, "X-Bogosity: Spam\n"), True))
+def test_the_journal_is_evidence_of_a_move_and_a_stamp_is_none(site, maildir):
+    site.train()
+    judged = {raw: site.judge(raw, filed=True)[1] for raw in (ham(0), ham(1), spam(0))}
+    maildir.add(judged[ham(0)], "Junk")
+    maildir.add(
+        b"X-Bogosity: Spam\n" + judged[ham(1)], "Junk"
+    )  # That filter may have put it there.
+    maildir.add(judged[spam(0)], flags=None)
+    maildir.add(stamped(spam(1), False), "Junk")
+    maildir.add(stamped(spam(2), True), "Junk")
+    maildir.add(stamped(spam(3), True), days_old=9)
     site.scan(maildir.root)
-    assert [site.label(raw) for raw in (spam(0), ham(0), spam(2), spam(3))] == [
-        "spam correction",
-        "ham correction",
-        "spam passive",
-        None,
-    ]
+    labels = [site.label(raw) for raw in (ham(0), ham(1), *map(spam, range(4)))]
+    assert labels == ["spam correction", None, "ham correction", "spam passive", None, None]
+
+
+def test_a_rescue_between_two_scans_is_seen_where_a_rule_files_flagged_mail(site, maildir):
+    site.train()
+    for number in range(4):
+        maildir.add(site.judge(spam(number))[1], "Junk" * bool(number), "" if number else "S")
+    site.scan(maildir.root)
+    assert site.label(spam(0)) == "ham correction"
 
 
 def test_flagged_spam_in_an_inbox_with_no_junk_rule_is_never_ham(site, maildir):
@@ -112,7 +124,9 @@ def test_a_close_call_teaches_only_if_a_person_acts_on_it(site, maildir):
 
 
 def test_a_second_delivery_is_not_a_move(site, maildir):
-    maildir.add(stamped(b"Received: by a id 1\n" + spam(0), False), "Junk")
+    path = maildir.add(stamped(b"Received: by a id 1\n" + spam(0), False))
+    site.scan(maildir.root)
+    maildir.move(path, "Junk")
     site.scan(maildir.root)
     maildir.add(stamped(b"Received: by a id 2\n" + spam(0), False), days_old=9)
     site.scan(maildir.root)
@@ -149,25 +163,27 @@ def test_a_label_taken_back_returns_only_with_a_move(site, maildir, how):
 def test_a_rescan_opens_only_what_changed(site, maildir, monkeypatch):
     paths = [maildir.add(ham(n), flags="S" * (n % 2)) for n in range(6)]
     site.scan(maildir.root)
-    opened, read = [], scan.read_message
-    monkeypatch.setattr(scan, "read_message", lambda *args: opened.append(args[0]) or read(*args))
+    opened, read = set(), maildirs.Maildir.fetch
+    monkeypatch.setattr(
+        maildirs.Maildir, "fetch", lambda m, i: opened.add(i.location) or read(m, i)
+    )
     maildir.flag(paths[1], "FS")
     new = maildir.add(ham(9))
     site.scan(maildir.root)
-    assert opened == [str(new)]
+    assert opened == {str(new)}
 
 
 def test_a_file_that_vanishes_in_mid_scan_is_no_fault(site, maildir, monkeypatch):
-    paths, read = [maildir.add(ham(n)) for n in range(2)], scan.read_message
+    paths, read = [maildir.add(ham(n)) for n in range(2)], maildirs.Maildir.fetch
 
     def read_and_expunge(*args):
         raw = read(*args)
         for path in paths:
-            if str(path) != args[0]:
-                path.unlink()
+            if str(path) != args[1].location:
+                path.unlink(missing_ok=True)
         return raw
 
-    monkeypatch.setattr(scan, "read_message", read_and_expunge)
+    monkeypatch.setattr(maildirs.Maildir, "fetch", read_and_expunge)
     report = site.scan(maildir.root)
     assert (report.problems, report.changed) == ([], 1)
 
@@ -177,14 +193,16 @@ def test_encrypted_mail_and_gtube_are_counted_and_not_learned(site, maildir):
     maildir.add(compose("a@example.org", "test", GTUBE, "id"), "Junk")
     report = site.scan(maildir.root)
     assert report.changed == 0
-    assert report.folders[1].counts == {"messages": 2, "encrypted": 1, "skipped": 1}
+    assert list(report.folders.values())[1] == {"messages": 2, "encrypted": 1, "skipped": 1}
 
 
 def test_a_newer_tokenizer_refreshes_labels_without_changing_them(site, maildir, monkeypatch):
-    maildir.add(stamped(spam(0), False), "Junk")
+    path = maildir.add(spam(0), flags=None)
+    site.scan(maildir.root)
+    maildir.move(path, "Junk")
     site.scan(maildir.root)
     newer = scan.TOKENIZER_VERSION + 1
-    for module in "scan", "teaching":
+    for module in "scan", "labelling":
         monkeypatch.setattr(f"filterd.learning.{module}.TOKENIZER_VERSION", newer)
     site.scan(maildir.root)
     assert site.store.database.run("SELECT tokenizer FROM labels") == [(newer,)]
@@ -192,18 +210,9 @@ def test_a_newer_tokenizer_refreshes_labels_without_changing_them(site, maildir,
 
 
 def test_flagged_spam_that_keeps_reaching_the_inbox_is_not_being_rescued(site, maildir):
-    maildir.add(stamped(spam(0), True), "Junk")
-    for number in range(1, 7):
-        maildir.add(stamped(spam(number), True), flags=None)
-    assert site.scan(maildir.root).changed == 0
-    maildir.add(stamped(spam(7), True), flags=None)
-    assert site.scan(maildir.root).changed == 0
-
-
-def test_spam_that_filterd_itself_leaves_in_the_inbox_is_not_rescued(site, maildir):
-    site.settings = replace(site.settings, maildir=str(maildir.root), spam_action="tag")
-    maildir.add(stamped(spam(0), True), "Junk")
-    maildir.add(stamped(spam(1), True))
+    site.train()
+    for number in range(7):
+        maildir.add(site.judge(spam(number))[1], "Junk" * (number < 3), "S" * (number >= 3))
     assert site.scan(maildir.root).changed == 0
 
 

@@ -1,9 +1,16 @@
 import pytest
 
+from filterd.config import Settings
 from filterd.errors import ConfigError
+from filterd.mailbox import maildir as maildirs
 from filterd.mailbox.folders import Role, decode_name, encode_name, role_of
-from filterd.mailbox.maildir import MaildirTemplate, folder_path, list_folders
+from filterd.mailbox.maildir import folder_path
+from filterd.mailbox.template import MaildirTemplate
 from tests.support.maildirs import Maildir
+
+
+def list_folders(root, on_problem):
+    return maildirs.Maildir(root, "", Settings()).folders(on_problem)
 
 
 @pytest.mark.parametrize(
@@ -11,12 +18,15 @@ from tests.support.maildirs import Maildir
     [
         ("INBOX|Inbox", Role.INBOX),
         ("JUNK|junk e-mail|INBOX.Spam|Junk/2025|[Gmail]/Spam|Courrier indésirable|СПАМ", Role.JUNK),
-        ("迷惑メール|垃圾邮件|Wiadomości-śmieci|Courrier inde\u0301sirable", Role.JUNK),
+        ("迷惑メール|垃圾邮件|垃圾電郵|Wiadomości-śmieci|Courrier inde\u0301sirable", Role.JUNK),
         ("Trash|Trash/Junk|Gelöschte Elemente|[Gmail].Bin|Удалённые", Role.TRASH),
         ("Sent Messages|Éléments envoyés|[Gmail]/Sent Mail", Role.SENT),
         ("Entwürfe|下書き", Role.DRAFTS),
-        ("Archive|Lists/Python|Spamalot|INBOX/Family", Role.OWN),
-        ("[Gmail]/All Mail|Archive/Spam|Archive/Sent", Role.IGNORED),
+        ("Archive|Lists/Python|Spamalot|Not spam|Bulk|INBOX/Family", Role.OWN),
+        (
+            "[Gmail]/All Mail|Archive/Spam|Archive/Sent|All Mail|Junk old|Old spam|Spam2024",
+            Role.IGNORED,
+        ),
     ],
 )
 def test_folders_are_known_by_name(names, role):

@@ -47,11 +47,11 @@ def test_spamc_gets_the_message_back_stamped(start, options, newline, padding):
 def test_spamc_teaches(start):
     labels = {}
 
-    def teach(raw, user, spam):
+    def tell(raw, user, spam):
         before, labels[raw, user] = labels.get((raw, user)), spam
         return before != spam
 
-    running = start(teach=teach)
+    running = start(tell=tell)
     changed, same = b"Message successfully un/learned\n", b"Message was already un/learned\n"
     for kind, label, said in [
         ("spam", True, changed),
@@ -65,17 +65,17 @@ def test_spamc_teaches(start):
 
 @needs_spamc
 def test_spamc_fails_when_a_label_is_not_recorded(start):
-    def teach(raw, user, spam):
+    def tell(raw, user, spam):
         raise StoreError("the disk is full")
 
-    running = start(teach=teach)
+    running = start(tell=tell)
     assert spamc(running, "-L", "spam", message=SPAM)[0] != 0
     assert running.events("tell_failed", 1)[0]["error"] == "the disk is full"
 
 
 def test_only_learning_clients_may_teach(start):
     taught = []
-    running = start(teach=lambda *label: taught.append(label), learning_clients=("127.0.0.3",))
+    running = start(tell=lambda *label: taught.append(label), learning_clients=("127.0.0.3",))
     refusal = ask_spamd(running.address("spamd"), *TELL_SPAM, source="127.0.0.2")
     assert refusal.startswith(b"SPAMD/1.0 69 ") and refusal.count(b"\n") == 1
     assert not taught
@@ -86,7 +86,7 @@ def test_only_learning_clients_may_teach(start):
 
 def test_a_label_that_waits_holds_up_no_mail(start):
     waiting, released = threading.Event(), threading.Event()
-    running = start(teach=lambda *label: waiting.set() or released.wait(30))
+    running = start(tell=lambda *label: waiting.set() or released.wait(30))
     teller = threading.Thread(target=ask_spamd, args=(running.address("spamd"), *TELL_SPAM))
     teller.start()
     assert waiting.wait(10)

@@ -41,14 +41,21 @@ def test_any_history_gives_the_model_of_its_final_labels(site, steps):
             run = list(runs)[step % len(runs)]
             site.store.ledger.set_undone(True, run)
             del runs[run]
-    final = {(raw, user): label for raws, label, user in runs.values() for raw in raws}
+    # Among one sender's mail the latest act holds, so each label keeps the place where it began.
+    final = {}
+    for raws, label, user in runs.values():
+        for raw in sorted(raws):
+            if final.get((raw, user), "none") != label:
+                final.pop((raw, user), None)
+                final[raw, user] = label
 
     with tempfile.TemporaryDirectory() as state, open_store(load_settings(state=state)) as store:
         fresh = Site(load_settings(state=state), store)
-        for (raw, user), label in sorted(final.items()):
+        fresh.train(20)
+        for (raw, user), label in final.items():
             if label is not None:
                 fresh.learn([raw], label, user)
-        assert fresh.train(20) == site.refit()
+        assert fresh.refit() == site.refit()
         assert fresh.model_files() == site.model_files()
 
 

@@ -55,7 +55,7 @@ def link_folder(folder, paths):
 
 
 def learn(filterd, mails, home):
-    """Teach `filterd` (a tests.support.cli.Filterd) these (path, is it spam), linked in `home`."""
+    """Tell `filterd` (a tests.support.cli.Filterd) these (path, is it spam), linked in `home`."""
     ham = link_folder(home / "ham", [path for path, spam in mails if not spam])
     spam = link_folder(home / "spam", [path for path, spam in mails if spam])
     filterd("learn", "--ham", ham, "--spam", spam)

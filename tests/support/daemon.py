@@ -21,6 +21,9 @@ from urllib.parse import urlsplit
 from tests.support.cli import BIN
 from tests.support.mailstack import wait_for
 
+IDLE_LEARNER = "from filterd.learning.learner import Learner; import time; "
+IDLE_LEARNER += "Learner.run = lambda _: time.sleep(300)"
+
 
 def wait_until(condition, seconds=60, explain=lambda: ""):
     """The first true value of `condition()`."""

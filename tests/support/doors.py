@@ -42,12 +42,12 @@ def unstamped(message):
 class Filter:
     """All four doors. "jackpot" makes a message spam, except to a recipient named gambler."""
 
-    def __init__(self, *, judge=None, teach=None, unix=None, **settings):
+    def __init__(self, *, judge=None, tell=None, unix=None, **settings):
         self.settings = Settings(**settings)
         self.outcomes, self.judged = [], []
         self._capture = LogCapture()
         log = structlog.wrap_logger(None, [self._capture])
-        self._doors = Doors(self.settings, judge or self._judge, teach, log, self.outcomes.append)
+        self._doors = Doors(self.settings, judge or self._judge, tell, log, self.outcomes.append)
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from filterd.admin.doctor.access import check_config, check_maildirs, check_state
 from filterd.admin.doctor.dovecot import Dovecot, check_dovecot
 from filterd.admin.doctor.finding import Finding, skipped, warning
-from filterd.admin.doctor.health import check_daemon, check_model
+from filterd.admin.doctor.health import check_daemon, check_learner, check_model
 from filterd.admin.doctor.neighbours import as_unused, find_tool
 from filterd.admin.doctor.next_hop import check_next_hop, send_test
 from filterd.admin.doctor.postconf import Postfix
@@ -54,6 +54,7 @@ def examine(site: Site, request: Scope) -> Iterator[tuple[str, Finding]]:
         "config": lambda: check_config(site),
         "state": lambda: check_state(site),
         "daemon": lambda: check_daemon(site),
+        "learner": lambda: check_learner(site),
         "model": lambda: check_model(site),
         "postfix": lambda: _if_it_answers(of_postfix),
         "next-hop": of_next_hop,

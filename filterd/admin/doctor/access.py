@@ -11,12 +11,13 @@ from pathlib import Path
 
 from filterd.admin.doctor.finding import Finding, ok, problem, skipped, warning
 from filterd.admin.doctor.site import SERVICE_STATE, Account, Site
+from filterd.config import DAY
 from filterd.daemon.plan import check_serving
-from filterd.errors import ConfigError, StoreError
-from filterd.mailbox.maildir import MaildirTemplate, list_files, list_folders
+from filterd.errors import ConfigError, FilterdError, StoreError
+from filterd.mailbox.maildir import Maildir
+from filterd.mailbox.template import MaildirTemplate
 from filterd.store.connection import open_store
 from filterd.store.state import State
-from filterd.store.tally import DAY
 
 _ROOM_NEEDED = 100_000_000
 
@@ -68,9 +69,11 @@ def check_state(site: Site) -> Iterator[Finding]:
     state = State(root)
     with account.assumed():
         paths = [root, *(Path(f"{state.ledger}{end}") for end in ("", "-wal", "-shm"))]
-        for folder in state.models, state.tallies, state.locks:
+        for folder in state.models, state.heartbeats, state.locks:
             paths += [folder, *(folder.iterdir() if _may(folder, os.R_OK) else ())]
         closed = [path for path in paths if not _is_usable(path, root)]
+        if site.daemon and os.path.lexists(state.spool.parent):
+            closed += [state.spool] * (not _may(state.spool, os.R_OK | os.W_OK))
     who = account if account.can_be_assumed else Account.current()
     if closed:
         more = f" and {len(closed) - 1} more" if closed[1:] else ""
@@ -106,11 +109,13 @@ def _is_usable(path: Path, root: Path) -> bool:
 def check_maildirs(site: Site) -> Iterator[Finding]:
     settings = site.settings
     if settings.maildir:
-        yield from _check_mailboxes(settings.maildir, site.account, writing=True)
+        yield from _check_mailboxes(site, settings.maildir, site.account, writing=True)
     for template in settings.watch:
         # filterd-learn.service reads as root does, and it has what the daemon does not watch.
         by_daemon = site.daemon and template in site.daemon["watch"]
-        yield from _check_mailboxes(template, site.account if by_daemon else Account.current())
+        yield from _check_mailboxes(
+            site, template, site.account if by_daemon else Account.current()
+        )
     if site.daemon and set(settings.watch) - set(site.daemon["watch"]) and not _is_scanned(site):
         yield warning(
             "nothing has been learning from the Maildirs in `watch`",
@@ -128,23 +133,30 @@ def _is_scanned(site: Site) -> bool:
     return True  # The check of the model reports the ledger.
 
 
-def _check_mailboxes(text: str, account: Account, writing: bool = False) -> Iterator[Finding]:
+def _check_mailboxes(
+    site: Site, text: str, account: Account, writing: bool = False
+) -> Iterator[Finding]:
     template = MaildirTemplate(text)
     account = account if account.can_be_assumed else Account.current()
     errors: list[OSError] = []
+    faults: list[FilterdError] = []
+    folders: list[Path] = []
     with account.assumed():
-        mailboxes = [path for _, path in template.mailboxes(errors.append)]
-        folders = [one.path for path in mailboxes for one in list_folders(path, errors.append)]
-        for folder in folders:
-            try:
-                if sample := next(list_files(folder), None):
-                    open(sample.path, "rb").close()
-            except OSError as error:
-                errors.append(error)
+        mailboxes = [
+            Maildir(root, user, site.settings) for user, root in template.mailboxes(errors.append)
+        ]
+        for mailbox in mailboxes:
+            for folder in mailbox.folders(faults.append):
+                folders.append(Path(folder.location))
+                try:
+                    for item in mailbox.items(folder, faults.append)[:1]:
+                        open(item.location, "rb").close()
+                except OSError as error:
+                    errors.append(error)
         places = [folder / name for folder in folders for name in ("tmp", "new") if writing]
         unwritable = [path for path in places if _may(path, os.F_OK) and not _may(path, os.W_OK)]
-    closed = [error for error in errors if not isinstance(error, FileNotFoundError)]
-    if closed:
+    errors += [fault.__cause__ for fault in faults if isinstance(fault.__cause__, PermissionError)]
+    if closed := [error for error in errors if not isinstance(error, FileNotFoundError)]:
         more = f" and {len(closed) - 1} more" if closed[1:] else ""
         yield problem(
             f"{account} cannot read {closed[0].filename}{more}: {closed[0].strerror}",
@@ -155,6 +167,8 @@ def _check_mailboxes(text: str, account: Account, writing: bool = False) -> Iter
             f"there is no Maildir at {template}",
             "name the folder that holds cur and new, and check that its disk is mounted",
         )
+    else:
+        yield from (Finding.from_error(fault, "warning") for fault in faults[:5])
     if unwritable:
         yield problem(
             f"{account} cannot deliver into {unwritable[0]}",

@@ -16,10 +16,10 @@ class Finding:
     cure: str = ""
 
     @classmethod
-    def from_error(cls, error: FilterdError) -> "Finding":
+    def from_error(cls, error: FilterdError | str, level: Level = "problem") -> "Finding":
         """Errors read "cause; cure"."""
         text, _, cure = str(error).partition("; ")
-        return cls("problem", text, cure)
+        return cls(level, text, cure)
 
 
 def ok(text: str) -> Finding:

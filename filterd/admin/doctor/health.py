@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from filterd import __version__
 from filterd.admin.doctor.finding import Finding, ok, problem, warning
 from filterd.admin.doctor.site import SERVICE_STATE, Site
-from filterd.classifier.votes import MINIMUM
+from filterd.admin.status import left_out_text, setback_text
+from filterd.classifier.labels import MINIMUM
 from filterd.config import Endpoint, parse_endpoint
 from filterd.errors import StoreError
-from filterd.learning.refit import is_behind
 from filterd.store import reports
 from filterd.store.connection import Store, open_store
+from filterd.store.heartbeat import learner_troubles
 from filterd.store.model_files import ModelFiles
 from filterd.store.state import State
 
@@ -93,6 +94,13 @@ def _silence(door: Endpoint) -> str | None:
     return None
 
 
+def check_learner(site: Site) -> Iterator[Finding]:
+    stalls, faults = learner_troubles(State(site.settings.state))
+    yield from map(Finding.from_error, stalls)
+    yield from (Finding.from_error(fault, "warning") for fault in faults)
+    yield ok("no learner has stalled")
+
+
 def check_model(site: Site) -> Iterator[Finding]:
     state = State(site.settings.state)
     try:
@@ -100,11 +108,14 @@ def check_model(site: Site) -> Iterator[Finding]:
     except StoreError as error:
         yield Finding.from_error(error)
         live = None
+    if setback := setback_text(live):
+        yield Finding.from_error(setback)
     if not os.path.isdir(state.path):  # Opening the store would make it, as the wrong account.
         yield _too_few(0, 0)
         return
     with open_store(site.settings) as store, store.database.reading():
         ham, spam = reports.message_counts(store.database)
+        left_out = left_out_text(reports.labels_left_out(store.database))
         is_trained = bool(live and live.model)
         if min(ham, spam) < MINIMUM and not is_trained:
             yield _too_few(ham, spam)
@@ -113,11 +124,12 @@ def check_model(site: Site) -> Iterator[Finding]:
                 "the ledger was lost, and its last model serves until there is a new one",
                 "filterd restore a backup, or learn again",
             )
-        elif is_behind(store) or not is_trained:
+        elif store.models.is_behind() or not is_trained:
             yield _behind(site, store, live.header.last_label if live else 0, is_trained)
     if live:
         fitted = time.strftime("%Y-%m-%d %H:%M", time.localtime(live.header.fitted))
-        yield ok(f"{live.header.version} of {fitted} is the newest; {ham:,} ham, {spam:,} spam")
+        text = f"{live.header.version} of {fitted} is the newest; {ham:,} ham, {spam:,} spam"
+        yield ok(f"{text}. {left_out}" if left_out else text)
 
 
 def _too_few(ham: int, spam: int) -> Finding:

@@ -9,7 +9,8 @@ from filterd.admin.doctor.finding import Finding, ok, skipped, warning
 from filterd.admin.doctor.postconf import Postfix
 from filterd.admin.doctor.postfix import own_hooks
 from filterd.admin.doctor.site import Site
-from filterd.mailbox.maildir import MaildirTemplate, list_files
+from filterd.mailbox.maildir import list_files
+from filterd.mailbox.template import MaildirTemplate
 from filterd.message.parsing import parse
 
 _MAILBOXES = _MESSAGES_EACH = 10
@@ -55,9 +56,9 @@ def _recent_authenticators(site: Site) -> Iterator[set[str]]:
     for mailbox in itertools.islice(mailboxes, _MAILBOXES):
         with contextlib.suppress(OSError):  # The check of the Maildirs reports it.
             # A Maildir file's name begins with its time of delivery.
-            newest = heapq.nlargest(_MESSAGES_EACH, list_files(mailbox), key=lambda f: f.unique)
+            newest = heapq.nlargest(_MESSAGES_EACH, list_files(mailbox), key=lambda f: f.name)
             for mail in newest:
-                with open(mail.path, "rb") as file:
+                with open(mail.location, "rb") as file:
                     results = parse(file.read(_HEADER_BYTES)).headers("authentication-results")
                 yield {
                     name for value in results for name in value.lower().split(";")[0].split()[:1]

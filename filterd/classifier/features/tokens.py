@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from filterd.classifier.features.hashing import (
     GROUP_SHIFT,
@@ -52,6 +53,10 @@ class Tokens:
     @property
     def groups(self) -> NDArray[np.uint8]:
         return (self.hashes >> GROUP_SHIFT).astype(np.uint8)
+
+    @property
+    def digest(self) -> int:
+        return xxh3_64_intdigest(self.to_bytes()) >> 1
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tokens) and self.to_bytes() == other.to_bytes()

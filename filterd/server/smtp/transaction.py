@@ -1,7 +1,6 @@
 """One message through the proxy: its envelope, its verdicts, its copies and their replies."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from filterd.delivery.transport import Copy, DeliveryResult, Transport
 from filterd.filter.verdict import Action, Verdict
@@ -31,7 +30,6 @@ class Transaction:
         self._sitting_out: list[str] = []
         if (ident := origin.forwarded.get("IDENT", "")).upper() != "[UNAVAILABLE]":
             record.queue_id = ident
-        # Once the MTA has queued a message, a refusal sends a bounce to a forged sender.
         self._queued = self._lmtp or bool(record.queue_id)
 
     async def begin(self) -> Reply:
@@ -110,8 +108,7 @@ class Transaction:
         prefix = self._services.settings.header_prefix
         copies: dict[tuple[Action, Headers], list[tuple[int, Verdict]]] = {}
         for n, verdict in enumerate(verdicts):
-            if verdict.action is Action.REJECT and self._queued:
-                verdict = replace(verdict, action=Action.DELIVER)
+            verdict = verdict.once_queued() if self._queued else verdict
             copies.setdefault((verdict.action, tuple(verdict.headers(prefix))), []).append(
                 (n, verdict)
             )

@@ -111,7 +111,7 @@ async def _score(services: Services, stream: Stream, client: str, request: Reque
 
 
 async def _tell(services: Services, stream: Stream, client: str, request: Request) -> None:
-    if client not in services.teachers:
+    if client not in services.learning_clients:
         raise BadRequest(f"TELL is refused: {client} is not in learning_clients", os.EX_UNAVAILABLE)
     sets, removes = request.names_local("set"), request.names_local("remove")
     label = request.headers.get("message-class", "").lower()
@@ -125,8 +125,8 @@ async def _tell(services: Services, stream: Stream, client: str, request: Reques
         try:
             async with spool.contents() as raw:
                 changed = await asyncio.get_running_loop().run_in_executor(
-                    services.teaching_thread,
-                    services.teach,
+                    services.tell_thread,
+                    services.tell,
                     raw,
                     request.user,
                     _CLASSES[label] if sets else None,

@@ -11,14 +11,12 @@ import pytest
 
 from filterd.admin.doctor import access, health
 from tests.support import mail
-from tests.support.daemon import Daemon, patched
+from tests.support.daemon import IDLE_LEARNER, Daemon, patched
 from tests.support.mailstack import free_port
 from tests.support.next_hop import STALL, NextHop
 
 SPAMD = "listen=spamd://127.0.0.1:0"
 ALLOW = 'rules=[{sender = "example.org", action = "allow"}]'
-NO_KEEPER = "from filterd.daemon import pool; import time; "
-NO_KEEPER += "pool.keep_current = lambda *_: time.sleep(300)"
 
 
 def test_a_mistyped_setting(filterd):
@@ -126,7 +124,7 @@ def test_an_unreachable_database(doctor, trained):
 def test_a_model_that_is_not_the_newest(doctor, trained, filterd):
     filterd("learn", "--no-sync", "--spam", "-", stdin=mail.spam())
     assert doctor("model") == "warning: the model is older than the newest labels"
-    with Daemon(trained, doors=["spamd"], wrapper=patched(NO_KEEPER)):
+    with Daemon(trained, doors=["spamd"], wrapper=patched(IDLE_LEARNER)):
         assert doctor("model").startswith("ok: the model is older")
         with contextlib.closing(sqlite3.connect(trained / "ledger.db")) as ledger, ledger:
             ledger.execute("UPDATE labels SET learned = ?", [int(time.time()) - 3600])

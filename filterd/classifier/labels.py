@@ -12,6 +12,7 @@ from filterd.message.parsing import Message
 
 SITE = ""  # The owner of labels that name no user.
 MINIMUM = 20  # Of each class, before a model may judge mail.
+MANY_SENDERS = 20  # Labels given at once on the mail of more were not looked at one by one.
 
 
 class Origin(enum.IntEnum):
@@ -20,15 +21,26 @@ class Origin(enum.IntEnum):
     CORRECTION = 2  # A person overruled filterd, or moved the message across.
 
 
-class Vote(NamedTuple):
+class Label(NamedTuple):
+    """All that the ledger keeps of a message. None of it is the message's text."""
+
     owner: str
     key: bytes
-    spam: bool
-    origin: Origin
-    sender: int
-    delivered: int
-    tokenizer: int
-    tokens: Tokens
+    spam: bool | None  # None forgets the message.
+    origin: Origin = Origin.EXPLICIT
+    sender: int = 0
+    delivered: int = 0
+    tokenizer: int = 0
+    bulk: bool = False  # Given with many others, so nobody looked at this one.
+    # The ledger fills in these three. Ids grow with time.
+    id: int = 0
+    run: int = 0
+    learned: int = 0
+    tokens: Tokens = Tokens.from_bytes(b"")
+
+    @property
+    def is_deliberate(self) -> bool:
+        return self.origin is not Origin.PASSIVE and not self.bulk
 
 
 def sender_of(message: Message) -> int:

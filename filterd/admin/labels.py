@@ -1,0 +1,176 @@
+"""Giving labels and taking them back: `learn`, `filterd-learn` and `undo`."""
+
+import itertools
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from filterd.classifier.labels import Label
+from filterd.config import Settings
+from filterd.errors import FilterdError, InputError, UnreadableError
+from filterd.filter.rules import Rules
+from filterd.learning.labelling import Labelled, labels_for, owner_named, record
+from filterd.learning.refit import refit
+from filterd.learning.scan import ScanReport, find_mailboxes, scan_mailbox
+from filterd.mailbox.interface import Mailbox
+from filterd.mailbox.paths import read_paths
+from filterd.message.address import Identity
+from filterd.store import reports
+from filterd.store.connection import Store, open_store
+from filterd.store.ledger import Run
+from filterd.store.upkeep import purge
+
+_LABELS = {"spam": True, "ham": False, "forget": None}
+
+
+class Target(NamedTuple):
+    flag: str
+    path: str
+    mbox: bool = False
+
+    @property
+    def forgets(self) -> bool:
+        return self.flag == "forget"
+
+    @property
+    def is_key(self) -> bool:
+        looks_so = self.forgets and re.fullmatch(r"[0-9a-fA-F]{32}", self.path)
+        return bool(looks_so) and not os.path.lexists(self.path)
+
+
+class LearnRequest(NamedTuple):
+    targets: Sequence[Target]
+    maildirs: Sequence[str] = ()
+    user: str = ""
+    sync: bool | None = None  # None refits unless a daemon will.
+    dry_run: bool = False
+    skip_over: int = 0  # Bytes; 0 skips nothing.
+
+
+@dataclass
+class LearnRun:
+    """One run. The counts are of messages, by whether they were to be forgotten."""
+
+    store: Store
+    settings: Settings
+    request: LearnRequest
+    warn: Callable[[object], None]
+    on_progress: Callable[[str], object] = lambda stage: None
+    examined: Counter[bool] = field(default_factory=Counter)
+    changed: Counter[bool] = field(default_factory=Counter)
+    scans: list[ScanReport] = field(default_factory=list)
+    has_fitted: bool = False
+    exit_code: int = os.EX_OK  # Some faults do not stop a run, but show in its exit status.
+
+    def carry_out(self, source: str = "") -> None:
+        request, store = self.request, self.store
+        words = [f"--{target.flag} {target.path}" for target in request.targets]
+        self.run = Run(
+            source or " ".join(words + [f"--maildir {path}" for path in request.maildirs])
+        )
+        if not request.dry_run:
+            store.journal.load()
+        for forgets, targets in itertools.groupby(request.targets, lambda target: target.forgets):
+            self._learn(forgets, list(targets))
+        mailboxes = find_mailboxes(request.maildirs, request.user, self.settings, self._fail)
+        if request.maildirs and not mailboxes and not self.exit_code:
+            self.warn("nothing learned from those Maildirs: a rule forbids it")
+        self.scans = [self._scan(mailbox) for mailbox in mailboxes]
+        for problem in (problem for scan in self.scans for problem in scan.problems):
+            self._fail(problem)
+        if self.scans:
+            self.examined[False] += sum(scan.total("messages") for scan in self.scans)
+        # Acknowledged already: a fit that fails or is killed loses no label.
+        wanted = not store.state.daemon_is_running() if request.sync is None else request.sync
+        if wanted and not request.dry_run:
+            self._fit()
+            if held_back := [scan for scan in self.scans if scan.wants_model]:
+                for scan in held_back:
+                    for folder, counts in self._scan(scan.mailbox).folders.items():
+                        settled = {name: counts[name] for name in ("labelled", "spam-like")}
+                        scan.folders.setdefault(folder, counts.copy()).update(
+                            settled, waiting=-sum(settled.values())
+                        )
+                self._fit()
+
+    def _fail(self, problem: FilterdError) -> None:
+        self.warn(problem)
+        self.exit_code = self.exit_code or problem.exit_code
+
+    def _fit(self) -> None:
+        self.on_progress("Fitting")
+        refit(self.store, self.settings, mend=bool(self.request.sync))
+        self.has_fitted = True
+
+    def _scan(self, mailbox: Mailbox) -> ScanReport:
+        run = None if self.request.dry_run else self.run
+        scan = scan_mailbox(self.store, self.settings, mailbox, run, lambda: self.on_progress(""))
+        self.changed[False] += scan.changed
+        return scan
+
+    def _learn(self, forgets: bool, targets: Sequence[Target]) -> None:
+        owner = owner_named(self.request.user)
+        if forgets:
+            owner = find_owner(self.store, owner)
+        keys = [Label(owner, bytes.fromhex(one.path), None) for one in targets if one.is_key]
+        self.examined[forgets] += len(keys)
+        messages = (mail for one in targets if not one.is_key for mail in self._read(one, owner))
+        labels = itertools.chain(keys, labels_for(messages))
+        if not forgets and not Rules(self.settings).may_learn_from(owner):
+            self.warn(
+                f"nothing learned from {sum(1 for _ in labels)} message(s): a rule forbids it"
+            )
+        elif self.request.dry_run:
+            final, label_of = {one.key: one.spam for one in labels}, self.store.ledger.label_of
+            self.changed[forgets] += sum(label_of(owner, key) != v for key, v in final.items())
+        else:
+            self.changed[forgets] += record(self.store, self.run, labels)
+
+    def _read(self, target: Target, owner: str) -> Iterator[Labelled]:
+        mail = None
+        for mail in read_paths([target.path], target.mbox, self.settings.max_message_size):
+            self.on_progress("")
+            if mail.problem:
+                # One odd file in a folder is no reason to fail a nightly job.
+                is_fault = isinstance(mail.problem, UnreadableError) or mail.source == target.path
+                (self._fail if is_fault else self.warn)(mail.problem)
+            elif not 0 < self.request.skip_over < len(mail.raw):
+                self.examined[target.forgets] += 1
+                yield mail.raw, owner, _LABELS[target.flag]
+        if mail is None:
+            self.warn(f"{target.path} holds no messages")
+
+
+def find_owner(store: Store, user: str) -> str:
+    """The ledger's name for `user`, who may have been given without a domain, or with one."""
+    named = owner_named(user)
+    owners = reports.owners(store.database) if named else [named]
+    found = [owner for owner in owners if owner and Identity.parse(owner).matches(named)]
+    if named not in owners and len(found) > 1:
+        raise InputError(f"{named} could be {' or '.join(found[:5])}; give the whole address")
+    return named if named in owners or not found else found[0]
+
+
+def undo(settings: Settings, run: int | None, user: str | None, redo: bool) -> tuple[int, int]:
+    """How many messages that touched, and how many of them changed class."""
+    with open_store(settings) as store:
+        counts = store.ledger.set_undone(not redo, run, find_owner(store, user) if user else None)
+        refit(store, settings)  # Even beside a daemon: whoever takes back a run wants it gone now.
+    return counts
+
+
+def erase(settings: Settings, user: str) -> tuple[str, int]:
+    """Erase a user's labels and journal entries. Says who that was, and on how many messages."""
+    with open_store(settings) as store:
+        owner = find_owner(store, user)
+        entries = store.journal.purge(owner)
+        if not (count := purge(store, owner)) and not entries:
+            raise InputError(
+                f"filterd holds nothing of the user {owner}; `filterd status` lists the users"
+            )
+        refit(store, settings)
+        store.database.scrub()
+    return owner, count

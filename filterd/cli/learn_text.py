@@ -1,0 +1,135 @@
+"""One learn run on a terminal, for `filterd learn` and `filterd-learn`: progress, and a summary."""
+
+import contextlib
+import os
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+import click
+
+from filterd.admin.labels import LearnRequest, LearnRun
+from filterd.admin.status import left_out_text, setback_text
+from filterd.classifier.labels import MINIMUM
+from filterd.cli.common import safe, warn
+from filterd.config import DAY, Settings
+from filterd.errors import ConfigError
+from filterd.learning.history import GRACE
+from filterd.learning.scan import ScanReport
+from filterd.mailbox.files import EncryptedError
+from filterd.mailbox.folders import Role
+from filterd.store import reports
+from filterd.store.connection import open_store
+
+MAILBOXES_SHOWN = 20
+_ALWAYS = ("messages", "labelled")
+_IF_ANY = {
+    "corrected": "moved between Junk and a ham folder by its owner",
+    "unread": "learned as ham once it has been read",
+    "waiting": f"under {GRACE // DAY} days old, or has a Junk keyword",
+    "unsure": "a close call of filterd's, or good-looking mail that nobody was seen to junk",
+    "flagged": "called spam by filterd, with no sign that it was ever filed in Junk",
+    "housekeeping": "restored, renamed or moved in a crowd, so its label stands; to change "
+    "that, use --spam or --ham",
+    "spam-like": "in a folder that is full of spam; name it in junk_folders, or use --ham",
+    "encrypted": "cannot be read",
+    "skipped": "unreadable, not mail, or a GTUBE test",
+}
+
+
+def learn(settings: Settings, request: LearnRequest, quiet: bool) -> LearnRun:
+    with open_store(settings) as store:
+        with _progress_bar(request, not quiet and sys.stderr.isatty()) as on_progress:
+            run = LearnRun(store, settings, request, warn, on_progress)
+            run.carry_out()
+        site = store.models.live_site() if run.has_fitted else None
+        if site and site.setback and site.setback.run == run.run.number:
+            warn(setback_text(site))
+        if quiet:
+            return run
+        _show_folders(run.scans)
+        for forgets, examined in run.examined.items():
+            said = (("Learned", "Forgot"), ("Would learn", "Would forget"))[request.dry_run][
+                forgets
+            ]
+            changed = run.changed[forgets]
+            click.echo(f"{said} tokens from {changed} message(s) ({examined} message(s) examined)")
+        if site and site.header.left_out:
+            left_out = reports.labels_left_out(store.database)
+            if own := [label for label in left_out if label.run == run.run.number]:
+                warn(left_out_text(own))
+        if site and not site.model and sys.stderr.isatty():
+            warn(
+                f"mail passes unscored until there are {MINIMUM} ham and {MINIMUM} spam; "
+                f"there are {site.header.ham} and {site.header.spam}"
+            )
+    return run
+
+
+def learn_and_follow(load: Callable[[], Settings], request: LearnRequest, quiet: bool) -> None:
+    """With no Maildirs in `request`, it follows those of the setting `watch`."""
+    from filterd.daemon.learning import follow
+    from filterd.learning.learner import Assignment
+
+    def assign(settings: Settings) -> Assignment:
+        if not (paths := request.maildirs or settings.watch):
+            raise ConfigError("watch is empty, so there is nothing to follow; name a Maildir in it")
+        return Assignment(paths, request.user)
+
+    # As a service, even the first scan is left to the learner, which no mailbox can stall.
+    settings = load()
+    first = assign(settings).paths if sys.stderr.isatty() else ()
+    learn(settings, request._replace(maildirs=first, sync=request.sync or False), quiet)
+    follow(load, assign)
+
+
+@contextlib.contextmanager
+def _progress_bar(request: LearnRequest, wanted: bool) -> Iterator[Callable[[str], object]]:
+    """Gives a function that counts a message, or names a new stage."""
+    if not wanted:
+        yield lambda stage: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    folders, total = [target.path for target in request.targets], None
+    if not request.maildirs and all(map(os.path.isdir, folders)):
+        total = sum(len(files) for folder in folders for _, _, files in os.walk(folder))
+    columns = bars.TextColumn("{task.description}"), bars.BarColumn(), bars.MofNCompleteColumn()
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Reading", total=total)
+        yield lambda stage: bar.update(task, description=stage) if stage else bar.advance(task)
+
+
+def _show_folders(scans: Sequence[ScanReport]) -> None:
+    rows: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
+    is_summed = len(scans) > MAILBOXES_SHOWN
+    for scan in scans:
+        for folder, counts in scan.folders.items():
+            label = (
+                "spam" if folder.role is Role.JUNK else "ham" if folder.role.holds_ham else "none"
+            )
+            if is_summed:
+                rows[f"{len(scans)} users", f"({folder.role})", label].update(counts)
+            else:
+                rows[scan.mailbox.owner or "(site)", folder.name, label].update(counts)
+    if not rows:
+        return
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    extras = [name for name in _IF_ANY if any(counts[name] for counts in rows.values())]
+    table = Table("user", "folder", "label", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in (*_ALWAYS, *extras):
+        table.add_column(name, justify="right")
+    for names, counts in rows.items():
+        table.add_row(*map(safe, names), *(str(counts[name]) for name in (*_ALWAYS, *extras)))
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 500
+    console.print(table)
+    for name in extras:
+        console.print(f"{name}: {_IF_ANY[name]}", style="dim")
+    if "encrypted" in extras:
+        warn(f"some messages were skipped: they are {EncryptedError()}")

@@ -1,0 +1,169 @@
+"""Keeping a learner and its refits running, for the daemon and for `--follow` alike.
+
+The learner reports as it goes. Its heartbeat is left in the state for `status`, `doctor` and
+/health. If it falls silent it is replaced, and the mailbox that it hung on is set aside.
+"""
+
+import contextlib
+import functools
+import json
+import math
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from filterd.config import Settings
+from filterd.daemon.children import Child, Report
+from filterd.daemon.metrics import LEARNER
+from filterd.daemon.plan import Plan
+from filterd.daemon.pool import ProcessPool
+from filterd.errors import FilterdError
+from filterd.learning.learner import Assignment, Learner
+from filterd.learning.refit import refit
+from filterd.log import Logger, make_logger
+from filterd.store.connection import open_store
+from filterd.store.heartbeat import Heartbeat
+from filterd.store.index import fingerprint
+from filterd.store.state import State
+
+REPLACED_AFTER = 120.0
+SET_ASIDE_SECONDS = 3600.0
+QUIET_SECONDS, LONGEST_WAIT_SECONDS = (
+    1.0,
+    60.0,
+)  # Labels come in bursts, and a refit waits them out.
+REST = 2  # After a refit, rest this many times its CPU time.
+RETRY_SECONDS = 10.0
+
+
+class Learning:
+    def __init__(
+        self,
+        pool: ProcessPool,
+        assign: Callable[[Settings], Assignment],
+        heartbeat: Heartbeat,
+        log: Logger,
+    ) -> None:
+        self._pool, self._assign, self._heartbeat, self._log = pool, assign, heartbeat, log
+        self._set_aside: dict[str, float] = {}
+        self._generation: int | None = None
+        self._heard = time.time()
+        self._last_label = self._wanted_since = self._rests_until = 0.0
+        self.has_caught_up = False  # With the mailboxes as they were at the start.
+
+    def take_turn(self, plan: Plan) -> None:
+        now, learners = time.time(), [c for c in self._pool.having(LEARNER) if not c.is_retired]
+        self._set_aside = {where: until for where, until in self._set_aside.items() if until > now}
+        faults = [
+            f"the learner hung{f' on {where}, which is set aside' * bool(where)} and was replaced; "
+            "check its disks, and see learner_hung in the log"
+            for where in self._set_aside
+        ]
+        if not learners:
+            self._pool.start(LEARNER, plan, functools.partial(self._learn, plan.settings))
+        for learner in learners:
+            # One that dies as soon as it starts is not heard from.
+            if time.monotonic() - learner.started > 5:
+                self._heard = now - learner.silence
+            self.has_caught_up |= "caught_up" in learner.reported
+            faults += learner.reported.get("faults", [])
+            if learner.silence > REPLACED_AFTER:
+                where = learner.reported.get("mailbox", "")
+                self._log.error("learner_hung", pid=learner.pid, mailbox=where)
+                self._set_aside[where] = now + SET_ASIDE_SECONDS
+                learner.retire(0)
+            self._start_refit(learner.reported.get("refit"), plan)
+        self._heartbeat.write(self._heard, faults)
+
+    def on_exit(self, child: Child, code: int) -> None:
+        if child.role != "refit":
+            self._pool.note_death(child, code)
+            return
+        for learner in self._pool.having(LEARNER):
+            learner.reported["refit"] = None
+        self._rests_until = time.monotonic() + max(REST * child.cpu, RETRY_SECONDS * bool(code))
+        if code:
+            self._log.error("refit_ended", status=code)
+
+    def _start_refit(self, generation: int | None, plan: Plan) -> None:
+        now = time.monotonic()
+        if generation != self._generation:
+            self._generation, self._last_label = generation, now
+        if generation is None or self._pool.having("refit"):
+            self._wanted_since = now
+        elif now >= self._rests_until and (
+            now - self._last_label >= QUIET_SECONDS
+            or now - self._wanted_since >= LONGEST_WAIT_SECONDS
+        ):
+            self._pool.start("refit", plan, lambda *_: _refit(plan.settings, self._log))
+            for child in self._pool.having("refit"):
+                self._log.info("refit_started", pid=child.pid)
+
+    def _learn(self, settings: Settings, report: Report, _row: object) -> None:
+        last, due = "", -math.inf
+
+        def beat(mailbox: str) -> None:
+            nonlocal last, due
+            if mailbox != last or time.monotonic() >= due:
+                last, due = mailbox, time.monotonic() + 1
+                report(mailbox=mailbox)
+
+        Learner(settings, self._assign(settings), self._set_aside, self._log, beat, report).run()
+
+
+def _refit(settings: Settings, log: Logger) -> None:
+    """In a process of its own, so that its memory is given back after."""
+    started = time.monotonic()
+    os.nice(2)  # Mail comes first, but a busy machine must still learn.
+    try:
+        with open_store(settings) as store:
+            refit(store, settings)
+            site = store.models.live_site()
+    except FilterdError as error:
+        log.error("refit_failed", cause=str(error))
+        raise
+    if site:
+        header, seconds = site.header, round(time.monotonic() - started, 1)
+        log.info(
+            "refitted", model=header.version, ham=header.ham, spam=header.spam, seconds=seconds
+        )
+        if site.setback:
+            log.warning("errors_jumped", run=site.setback.run)
+
+
+def follow(load: Callable[[], Settings], assign: Callable[[Settings], Assignment]) -> None:
+    """Learn until stopped. It reloads its settings at SIGHUP, and whenever the daemon does."""
+    plan, log = Plan(load(), (), None), make_logger()
+    state, (paths, user, _) = State(plan.settings.state), assign(plan.settings)
+    pool = ProcessPool(list, 0.5, log)
+    heartbeat = Heartbeat(state, f"follow-{fingerprint(user, *paths):x}")
+    learning, loaded = Learning(pool, assign, heartbeat, log), _daemon_loaded(state)
+    with contextlib.closing(heartbeat):
+        while not {signal.SIGTERM, signal.SIGINT} & set(signals := pool.wait()):
+            for child, code in pool.reap():
+                learning.on_exit(child, code)
+            if signal.SIGHUP in signals or loaded != _daemon_loaded(state):
+                loaded = _daemon_loaded(state)
+                try:
+                    assign(settings := load())
+                except FilterdError as error:
+                    log.error(
+                        "reload_failed", error=str(error), outcome="the old settings stay in force"
+                    )
+                else:
+                    if settings != plan.settings:
+                        plan = Plan(settings, (), None)
+                        pool.retire(lambda _: True)
+                    log.info("reloaded")
+            had_caught_up = learning.has_caught_up
+            learning.take_turn(plan)
+            if learning.has_caught_up and not had_caught_up:
+                log.info("following", maildirs=list(paths))
+        pool.stop()  # Whatever is cut short is a transaction, and the next start does it again.
+
+
+def _daemon_loaded(state: State) -> object:
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads((state.path / "daemon.json").read_bytes()).get("loaded")
+    return None

@@ -1,0 +1,181 @@
+"""The journal: what filterd said of each message lately. It holds no subject and no text.
+
+Scoring waits for no database, so it appends to a spool file, and whoever learns loads that. It
+shows who writes to whom: others may append, but only the service's account and root may read.
+"""
+
+import contextlib
+import fcntl
+import os
+import socket
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from filterd.config import DAY, Settings
+from filterd.errors import StoreError
+from filterd.message.address import Identity
+from filterd.store.database import Database, batches, slots
+from filterd.store.sqlite import SQLite
+from filterd.store.state import State
+
+# Not among the ledger's tables, so that no backup has it.
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS journal (
+    time BIGINT NOT NULL,
+    key BLOB NOT NULL,
+    recipient TEXT NOT NULL,
+    sender TEXT NOT NULL,
+    verdict TEXT NOT NULL,
+    score FLOAT NOT NULL,
+    reason TEXT NOT NULL,
+    action TEXT NOT NULL,
+    PRIMARY KEY (key, recipient)
+);
+CREATE INDEX IF NOT EXISTS journal_by_time ON journal (time)
+"""
+
+
+class JournalEntry(NamedTuple):
+    time: int
+    key: bytes
+    recipient: str
+    sender: str
+    verdict: str
+    score: float
+    reason: str
+    action: str  # An `Action`; or "filed" if filterd itself put it in Junk; or "tag", unflagged.
+
+
+_Line = tuple[str, list[JournalEntry]]  # The verdict to count, if any, and each recipient's entry.
+_read_line = msgspec.json.Decoder(_Line).decode
+
+
+def append(state: State, entries: Sequence[JournalEntry], counted: str) -> None:
+    """Never waits and never raises: a journal that cannot be written holds up no mail."""
+    # The line end comes first, so that a line cut short by a full disk spoils no other.
+    line = b"\n" + msgspec.json.encode((counted, entries))
+    for _ in range(3):
+        with contextlib.suppress(OSError):
+            if not state.spool.exists():
+                state.create_journal()
+            flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+            with open(os.open(state.spool, flags), "wb", buffering=0) as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                if os.fstat(file.fileno()).st_nlink:  # Or it has just been loaded.
+                    file.write(line)
+                    return
+
+
+class Journal:
+    """For an account that may not read the journal, it is empty."""
+
+    def __init__(self, ledger: Database, state: State, settings: Settings) -> None:
+        self._ledger, self._state, self._settings = ledger, state, settings
+        self.is_readable = os.access(state.spool, os.R_OK | os.W_OK)
+
+    @contextlib.contextmanager
+    def _database(self) -> Iterator[Database]:
+        with contextlib.ExitStack() as stack:
+            database = self._ledger
+            if not self._settings.database:
+                path = self._state.spool.with_name("journal.db")
+                database = stack.enter_context(
+                    contextlib.closing(SQLite.at(path, self._state, 0o600))
+                )
+            if not database.has_table("journal"):
+                with database.writing():
+                    for statement in _SCHEMA.split(";"):
+                        database.run(statement)
+            yield database
+
+    def load(self) -> None:
+        """Take in what the spool holds, count it, and drop what is past `journal_days`."""
+        if not self.is_readable:
+            return
+        state, horizon = self._state, int(time.time()) - self._settings.journal_days * DAY
+        with state.lock("journal"), state.explaining(), self._database() as database:
+            if state.spool.stat().st_size:
+                os.link(state.spool, state.spool.with_suffix(f".{time.time_ns()}"))
+                state.write(state.spool, b"", mode=0o620)
+            for path in sorted(state.spool.parent.glob("spool.*")):
+                self._load(database, path)
+            if database.run("SELECT 1 FROM journal WHERE time < ? LIMIT 1", horizon):
+                with database.writing():
+                    database.run("DELETE FROM journal WHERE time < ?", horizon)
+
+    def _load(self, database: Database, path: Path) -> None:
+        counts: Counter[tuple[int, str]] = Counter()
+
+        def entries(lines: Iterator[bytes]) -> Iterator[JournalEntry]:
+            for line in lines:
+                with contextlib.suppress(ValueError, msgspec.DecodeError):
+                    counted, found = _read_line(line)
+                    if b"\\u0000" not in line and all(0 < one.time < 2**37 for one in found):
+                        counts.update((one.time // DAY, counted) for one in found[: bool(counted)])
+                        yield from found
+
+        with open(self._state.open(path, os.O_RDONLY), "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # Until the last writer has finished.
+            if not os.path.samefile(path, self._state.spool):  # As after a loader was killed.
+                updates = ", ".join(f"{name} = excluded.{name}" for name in JournalEntry._fields)
+                with database.writing():
+                    database.run_many(
+                        f"INSERT INTO journal VALUES ({slots(JournalEntry._fields)}) "
+                        f"ON CONFLICT (key, recipient) DO UPDATE SET {updates}",
+                        entries(file),
+                    )
+                with self._ledger.writing():
+                    _tally(self._ledger, self._state, counts, "tallies.messages + ")
+            path.unlink()
+
+    def verdicts(self, owner: str, keys: Sequence[bytes]) -> dict[bytes, JournalEntry]:
+        """The owner's own entry if there is one: aliases and some doors hide who the user is."""
+        if not keys or not self.is_readable:
+            return {}
+        self.load()
+        with self._database() as database:
+            found = [
+                JournalEntry(*row)
+                for some in batches(keys)
+                for row in database.run(
+                    f"SELECT * FROM journal WHERE key IN ({slots(some)})", *some
+                )
+            ]
+        found.sort(key=lambda one: (Identity.parse(one.recipient).matches(owner), one.time))
+        return {entry.key: entry for entry in found}
+
+    def purge(self, owner: str) -> int:
+        """Erase a user's entries, and say how many there were."""
+        if not self.is_readable and self._state.spool.exists():
+            raise StoreError("only the service's account and root may erase the journal; use sudo")
+        self.load()
+        with self._database() as database:
+            with database.writing():
+                rows = database.run("SELECT DISTINCT recipient FROM journal")
+                names = [name for (name,) in rows if Identity.parse(name).matches(owner)]
+                query = "DELETE FROM journal WHERE recipient = ? RETURNING 1"
+                count = sum(len(database.run(query, name)) for name in names)
+            database.scrub()
+        return count
+
+
+def _tally(ledger: Database, state: State, counts: Counter[tuple[int, str]], plus: str) -> None:
+    """Messages scored, by day and verdict, where every node sees them. Call inside `writing`."""
+    ledger.run_many(
+        "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (node, day, verdict) "
+        f"DO UPDATE SET messages = {plus} excluded.messages",
+        [(f"{socket.gethostname()}:{state.path}", *key, count) for key, count in counts.items()],
+    )
+
+
+def take_in_tally_files(ledger: Database, state: State) -> None:
+    """Format 1 counted in a file a day and verdict, which grew by a byte a message."""
+    files = state.path.glob("tally/[0-9]*[0-9].*")
+    _tally(
+        ledger, state, Counter({(int(f.stem), f.suffix[1:]): f.stat().st_size for f in files}), ""
+    )
