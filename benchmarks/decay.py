@@ -4,19 +4,20 @@
 
 It replays TREC messages 1-20,000 through real Maildirs, on a simulated clock. The site starts with
 200 ham and 200 spam. People read their Inbox and never their Junk, which is emptied every week,
-and they correct one error in five.
+and they correct one error in five. Every third day somebody slips, in one of five ways in turn.
 """
 
 import argparse
 import os
 import random
+import shutil
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
 from filterd.config import load_settings
-from filterd.message.stamp import stamp, without_mbox_line
+from filterd.message.stamp import without_mbox_line
 from filterd.store.connection import open_store
 from tests.support.corpora import trec
 from tests.support.maildirs import DAY, Maildir
@@ -34,6 +35,28 @@ def errors(site: Site, mails: list[Mail]) -> Counter[bool]:
     return Counter(spam for raw, spam in mails if site.verdict(raw).is_spam != spam)
 
 
+def slip(site: Site, user: str, maildir: Maildir, day: int, now: int, dice: random.Random) -> None:
+    """One accident, with a scan after each of its steps."""
+    inbox, junk = maildir.files(), maildir.files("Junk")
+    kind = ("spam", "rename", "inbox", "restore", "ham")[day // 3 % 5]
+    if kind == "spam":  # Dragged out of Junk, and left there.
+        for path in dice.sample(junk, min(len(junk), 5)):
+            maildir.flag(maildir.move(path, ""), "S")
+    elif kind == "rename":
+        maildir.folder("Junk").rename(maildir.root / f".Old{day}")
+    elif kind == "restore":  # A backup puts back what has been junked since.
+        for path in dice.sample(junk, min(len(junk), 10)):
+            maildir.flag(Path(shutil.copy2(path, maildir.root / "cur")), "S")
+    else:  # The whole Inbox, or two of its messages, to Junk and back.
+        moved = [
+            maildir.move(p, "Junk") for p in (inbox if kind == "inbox" else dice.sample(inbox, 2))
+        ]
+        site.scan(maildir.root, user, now)
+        for path in moved:
+            maildir.move(path, "")
+    site.scan(maildir.root, user, now)
+
+
 def replay(site: Site, mails: list[Mail], home: Path, users: int, seed: int) -> list[bool]:
     """Each message's verdict at delivery."""
     dice, verdicts = random.Random(seed), []
@@ -43,17 +66,18 @@ def replay(site: Site, mails: list[Mail], home: Path, users: int, seed: int) -> 
         now = int(time.time()) + day * DAY
         for raw, spam in mails[start : start + MESSAGES_A_DAY]:
             user = dice.choice(names)
-            verdict = site.verdict(raw, user)
+            verdict, stamped = site.judge(raw, user)
             verdicts.append(verdict.is_spam)
             in_junk = spam if dice.random() < CORRECTED else verdict.is_spam
-            stamped = b"".join(stamp(raw, verdict.headers("X-Spam-"), "X-Spam-"))
             path = maildirs[user].add(stamped, "Junk" * in_junk, "" if in_junk else "S")
             os.utime(path, (now, now))
         for user, maildir in maildirs.items():
             site.scan(maildir.root, user, now)
-            if (day + 1) % DAYS_BETWEEN_EMPTYINGS == 0:
-                for path in maildir.files("Junk"):
-                    path.unlink()
+        if day % 3 == 2:
+            slip(site, user := dice.choice(names), maildirs[user], day, now, dice)
+        if (day + 1) % DAYS_BETWEEN_EMPTYINGS == 0:
+            for path in (path for maildir in maildirs.values() for path in maildir.files("Junk")):
+                path.unlink()
         site.refit()
     return verdicts
 

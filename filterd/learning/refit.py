@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import xxhash
 
+from filterd.classifier.corrections import fit_overlay
 from filterd.classifier.labels import MINIMUM, Label
 from filterd.classifier.model import Model
-from filterd.classifier.overlay import EMPTY, fit_overlay
+from filterd.classifier.overlay import EMPTY
 from filterd.config import Settings
 from filterd.store import training
 from filterd.store.connection import Store

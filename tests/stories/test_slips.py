@@ -1,0 +1,129 @@
+"""Stories 1 to 8: slips and tidying."""
+
+import shutil
+
+import pytest
+
+from tests.support import real_mail
+from tests.support.mail import write_folder
+
+FIVE_POINTS = 15  # Of 300.
+
+
+def assert_little_lost(world, before):
+    assert all(new > old - FIVE_POINTS for old, new in zip(before, world.catch(), strict=True))
+
+
+def test_1_spam_dragged_out_of_junk_stays_out_and_costs_little(world):
+    before = world.catch()
+    for count in 2, 8:
+        dragged = [p.read_bytes() for p in world.drag(world.box.files("Junk")[:count], "")]
+        assert {world.label(raw, world.user) for raw in dragged} == {"ham correction"}
+        assert world.junked(dragged) == 0
+        assert_little_lost(world, before)
+
+
+@pytest.mark.parametrize("name", ["Junk old", "Stuff"])
+def test_2_a_renamed_junk_keeps_its_labels(world, name):
+    before = world.counts(), world.version()
+    world.box.folder("Junk").rename(world.box.root / f".{name}")
+    world.learn_folders()
+    world.days_pass()
+    assert (world.counts(), world.version()) == before
+
+
+def test_2_so_does_a_small_one_and_one_that_is_moved_piecemeal(empty):
+    empty.fill(300, 100, junk="Spam")
+    empty.keep(real_mail.spam()[200:204], "Junk")
+    empty.learn_folders()
+    before = empty.counts()
+    empty.box.folder("Junk").rename(empty.box.root / ".Stuff")
+    empty.learn_folders()
+    empty.drag(empty.box.files("Spam"), "Archive")
+    assert empty.counts() == before
+
+
+def test_3_the_whole_inbox_goes_to_junk_and_back(world):
+    world.keep(real_mail.spam()[600:615], flags="")
+    world.learn_folders()
+    before = world.counts(), world.version(), world.catch()
+    moved = world.drag(world.box.files(), "Junk")
+    world.days_pass()
+    assert (world.counts(), world.version(), world.catch()) == before
+    world.drag(moved[:5], "")
+    world.drag(moved[5:], "")
+    assert (world.counts(), world.version(), world.catch()) == before
+
+
+def test_3_but_a_backlog_of_missed_spam_or_of_one_newsletter_is_learned(world):
+    backlog, numbers = real_mail.spam()[600:660], real_mail.written_by(real_mail.NEWSLETTER)
+    for mails in backlog, numbers[:25]:
+        world.junk(mails)
+        assert {world.label(raw, world.user) for raw in mails} == {"spam correction"}
+
+
+@pytest.mark.parametrize("junk_keeps_them", [True, False])
+def test_4_a_backup_puts_junked_spam_back(world, tmp_path, junk_keeps_them):
+    paths = world.keep(real_mail.spam()[600:610], flags="")
+    backup = [shutil.copy2(path, tmp_path) for path in paths]
+    world.learn_folders()
+    junked = world.drag(paths, "Junk")
+    before = world.counts(), world.version()
+    for path, saved, copy in zip(paths, backup, junked, strict=True):
+        if not junk_keeps_them:
+            copy.unlink()
+        shutil.copy2(saved, path)
+        world.box.flag(path, "S")
+    world.learn_folders()
+    for copy in junked:
+        copy.unlink(missing_ok=True)
+    world.days_pass()
+    assert (world.counts(), world.version()) == before
+
+
+def test_5_spam_that_is_opened_and_deleted_is_never_ham(world):
+    before = world.counts()
+    opened = [world.box.add(raw) for raw in real_mail.spam()[600:620]]
+    world.filterd("sort", world.path)
+    for path in opened:
+        path.unlink()
+    world.days_pass()
+    assert world.counts() == before
+
+
+def test_6_flagged_spam_that_no_rule_filed_is_not_rescued(world):
+    flagged = [raw for raw in real_mail.spam()[600:610] if world.junked([raw])][:4]
+    paths = [world.box.add(world.judge(raw, world.user)[1], flags=None) for raw in flagged]
+    world.drag(paths[:1], "Junk")
+    world.box.flag(paths[1], "S")
+    world.days_pass()
+    assert [world.label(raw, world.user) for raw in flagged[1:]] == [None] * 3
+
+
+@pytest.mark.parametrize("count", [100, 600])
+def test_7_people_who_leave_spam_in_the_inbox_harm_nobody(world, count):
+    before, careless = world.catch(), list(world.boxes.values())[:2]
+    for number, raw in enumerate(real_mail.spam()[600 : 600 + count]):
+        careless[number % len(careless)].add(raw, days_old=30)
+    world.learn_folders()
+    assert world.counts().ham > 980 + 0.9 * count
+    assert_little_lost(world, before)
+
+
+def test_8_status_and_doctor_name_the_run_that_did_harm_and_its_undo(world, tmp_path):
+    def said():
+        doctor = world.filterd.json("doctor", "--skip", "postfix", "--skip", "dovecot", exits=None)
+        [model] = [finding for finding in doctor if finding["check"] == "model"]
+        return world.filterd.json("status")[0]["problems"], model
+
+    before = world.catch()
+    wrong = write_folder(tmp_path / "wrong", real_mail.spam()[:400])
+    assert "`filterd undo 2`" in world.filterd("learn", "--ham", wrong).err
+    world.filterd("learn", "--ham", stdin=real_mail.ham()[-1])
+    [problem], model = said()
+    assert "after run 2" in problem and "`filterd undo 2`" in problem
+    assert model["level"] == "problem" and "`filterd undo 2`" in model["cure"]
+    world.filterd("undo", 2)
+    problems, model = said()
+    assert (problems, model["level"]) == ([], "ok")
+    assert_little_lost(world, before)
