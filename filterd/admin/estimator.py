@@ -17,7 +17,7 @@ from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.labels import MINIMUM, SITE
 from filterd.classifier.model import Example, Model
 from filterd.classifier.overlay import EMPTY, AnyOverlay, read_overlay
-from filterd.config import Settings
+from filterd.config import FIT_SETTINGS, Settings
 from filterd.errors import InputError
 from filterd.filter.pipeline import score
 from filterd.filter.verdict import Policy, Verdict
@@ -30,10 +30,7 @@ from filterd.store.state import State
 Messages = Iterable[bytes | str]
 
 # All that shapes a verdict. The rest, such as a database's password, stays out of the file.
-_EXPORTED_SETTINGS = (
-    "model", "ham_loss", "body_only", "stop_words", "smoothing", "class_prior",
-    "rules", "authserv_id",
-)  # fmt: skip
+_EXPORTED_SETTINGS = *FIT_SETTINGS, "rules", "authserv_id"
 
 
 class SpamFilter(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from filterd.classifier.features.hashing import GROUP_COUNT, GROUP_SHIFT
 from filterd.classifier.features.tokens import TOKENIZER_VERSION, Tokens
 from filterd.classifier.table import Floats, Hashes
-from filterd.config.settings import MODEL_KINDS
+from filterd.config import MODEL_KINDS
 
 _MAGIC = b"filterd2"
 _HEAD = struct.Struct("<8s4Q5d")

@@ -2,17 +2,12 @@
 
 import signal
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
+from filterd.admin.demo import Delivery, DemoError, temporary_site
 from filterd.cli.common import safe, settings_options
-
-if TYPE_CHECKING:
-    from filterd.admin.demo import Delivery
-
-# Any other setting could point the demo at a real database, mailbox or server.
-_MODEL_SETTINGS = "model", "ham_loss", "body_only", "stop_words", "smoothing", "class_prior"
+from filterd.config import FIT_SETTINGS
 
 
 @click.command("demo", short_help="See it filter example mail.")
@@ -22,11 +17,10 @@ def command(config: str | None, state: str | None, overrides: tuple[str, ...]) -
 
     It works in a temporary folder, and ignores your config and state. -o may set the model.
     """
-    from filterd.admin.demo import DemoError, temporary_site
-
+    # Any other setting could point the demo at a real database, mailbox or server.
     for override in overrides:
-        if override.partition("=")[0].strip() not in _MODEL_SETTINGS:
-            raise click.UsageError(f"the demo takes only these: {', '.join(_MODEL_SETTINGS)}")
+        if override.partition("=")[0].strip() not in FIT_SETTINGS:
+            raise click.UsageError(f"the demo takes only these: {', '.join(FIT_SETTINGS)}")
     for number in signal.SIGTERM, signal.SIGHUP:  # Leave through the clean-up below.
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))
 
@@ -57,7 +51,7 @@ def _step(text: str) -> None:
     click.secho(text, bold=True)
 
 
-def _line(delivery: "Delivery") -> str:
+def _line(delivery: Delivery) -> str:
     message = delivery.message
     folder = click.style(f"{delivery.folder:<6}", "red" if delivery.folder == "Junk" else "green")
     score, subject = message.header("x-spam-score"), safe(message.header("subject"))
@@ -67,7 +61,7 @@ def _line(delivery: "Delivery") -> str:
     return line
 
 
-def _show_headers(delivery: "Delivery") -> None:
+def _show_headers(delivery: Delivery) -> None:
     message = delivery.message
     click.secho(f"   Subject: {safe(message.header('subject'))}", dim=True)
     for name in message.fields:

@@ -15,8 +15,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from filterd import __version__
-from filterd.config import Settings
-from filterd.config.addresses import DOORS
+from filterd.config import DOORS, Settings
 from filterd.daemon.metrics import RESULTS, ROLES, SECONDS, VERDICTS, Counters
 from filterd.errors import FilterdError
 from filterd.store import reports

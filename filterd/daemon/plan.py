@@ -9,9 +9,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from filterd.config import Endpoint, Settings, parse_endpoint
-from filterd.config.addresses import DOORS
-from filterd.config.checks import check_settings
+from filterd.config import DOORS, Endpoint, Settings, check_settings, parse_endpoint
 from filterd.daemon.sockets import address_of, bind, reaches
 from filterd.errors import ConfigError
 from filterd.mailbox.template import MaildirTemplate

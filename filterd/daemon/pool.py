@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 
-from filterd.config.addresses import DOORS
+from filterd.config import DOORS
 from filterd.daemon.children import SIGNALS, Child, Closable, Report, fork
 from filterd.daemon.metrics import LEARNER, ROLES, CounterRow, Counters
 from filterd.daemon.plan import Plan

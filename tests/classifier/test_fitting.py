@@ -13,8 +13,7 @@ from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.fitting import fit
 from filterd.classifier.folds import assign_folds, families
 from filterd.classifier.model import Example, Model
-from filterd.config import Settings
-from filterd.config.settings import MODEL_KINDS
+from filterd.config import MODEL_KINDS, Settings
 from filterd.message.key import message_key
 from filterd.message.parsing import parse, plain_message
 from tests.support.mail import ham, spam
