@@ -13,11 +13,10 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
 from filterd.config import Endpoint, Settings, parse_endpoint
-from filterd.errors import UnavailableError
+from filterd.errors import ConfigError, UnavailableError
 from filterd.net.envelope import Address, Reply, Sender, decode, encode
-from filterd.net.lines import SLICE_SIZE, Chunks, as_data
+from filterd.net.lines import Chunks, as_data
 from filterd.net.stream import PeerError, Silence, Stream
-from filterd.net.tls import relay_context
 
 _REPLY_LINE = re.compile(rb"([2-5]\d\d)(?:([ -])(.*?))?\r?\n")
 _MAX_REPLY_LINE = 4096
@@ -42,7 +41,20 @@ class NextHop:
     @classmethod
     def of(cls, settings: Settings) -> "NextHop":
         endpoint = parse_endpoint(settings.relay, ("smtp", "lmtp"))
-        return cls(endpoint, settings.relay_timeout, relay_context(settings))
+        return cls(endpoint, settings.relay_timeout, _tls_context(settings))
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    """Verifies the next hop's certificate and name, against `relay_ca` or the system's roots."""
+    if not settings.relay_tls:
+        return None
+    try:
+        return ssl.create_default_context(cafile=settings.relay_ca or None)
+    except OSError as error:
+        raise ConfigError(
+            f"cannot use relay_ca {settings.relay_ca}: {error.strerror}; "
+            "it must be a PEM file of certificates that this account can read"
+        ) from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,12 +132,9 @@ class Client:
         reply = await self._command("DATA")
         if is_sent := reply.code == 354:
             self._in_data = True
-            for piece in as_data(chunks):
-                self._stream.write(piece)
-                if len(piece) >= SLICE_SIZE:
-                    await self._stream.drain()
+            await self._stream.write_slices(as_data(chunks))
             if self._stream.has_input:
-                # Were it a 250, it would be taken for the receipt of a message not yet sent.
+                # Were it a 250, it would be taken for the answer to a message not yet sent.
                 raise PeerError(f"answered before the end of the message: {await self._reply()}")
             reply = _final(await self._reply())
             self._in_data = False

@@ -1,7 +1,11 @@
-"""The way out into Maildirs. A message is written whole and on disk, or not at all."""
+"""The way out into Maildirs. A message is written whole and on disk, or not at all.
+
+A mailbox's owner controls its directories, and must not be able to lead us into someone else's.
+"""
 
 import asyncio
 import contextlib
+import errno
 import os
 import re
 import stat
@@ -10,7 +14,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from filterd.delivery.directories import give, open_directory, sync
 from filterd.delivery.transport import Copy, DeliveryResult
 from filterd.mailbox.maildir import folder_path, inbox_path
 from filterd.mailbox.template import MaildirTemplate
@@ -20,6 +23,10 @@ from filterd.net.lines import Chunks, as_file
 _HOST = re.sub(r"[^A-Za-z0-9.-]", "_", os.uname().nodename)
 # Not 550: the disk may only be unmounted.
 _NO_MAILBOX = Reply(450, "4.2.1 No such mailbox just now")
+
+# With O_PATH, a directory on the way need only be searchable.
+_DIRECTORY = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+_MAX_LINKS = 8
 
 
 class MaildirTransport:
@@ -63,9 +70,8 @@ class MaildirTransport:
             folder = copy.folder or None
             path = deliver(maildir, folder, copy.stamped, create=self._template.is_shared)
         except OSError as error:
-            return DeliveryResult(
-                TRY_LATER, note=f"cannot write in {maildir}: {error}", failed=True
-            )
+            note = f"cannot write in {maildir}: {error}"
+            return DeliveryResult(TRY_LATER, note=note, failed=True)
         return DeliveryResult(Reply(250, "2.0.0 Saved"), str(path))
 
 
@@ -78,7 +84,7 @@ def deliver(maildir: Path, folder: str | None, chunks: Chunks, *, create: bool =
     with contextlib.ExitStack() as opened:
 
         def enter(path: PurePath, start: int | None, create: bool = True) -> int:
-            descriptor = open_directory(path, start, create=create)
+            descriptor = _open_directory(path, start, create)
             opened.callback(os.close, descriptor)
             return descriptor
 
@@ -105,13 +111,13 @@ def _write(chunks: Chunks, tmp: int, new: int, owner: os.stat_result) -> tuple[s
     where = tmp
     try:
         with open(descriptor, "wb") as file:
-            give(descriptor, owner)
+            _give(descriptor, owner)
             size = sum(map(file.write, as_file(chunks)))
             file.flush()
             os.fsync(descriptor)
         os.rename(name, final := f"{name},S={size}", src_dir_fd=tmp, dst_dir_fd=new)
         name, where = final, new
-        sync(new)
+        _sync(new)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(name, dir_fd=where)
@@ -126,5 +132,74 @@ def _count_in_quota(root: int, owner: os.stat_result, size: int) -> None:
         found = os.fstat(descriptor)
         if stat.S_ISREG(found.st_mode) and found.st_uid == owner.st_uid:
             os.write(descriptor, b"%d 1\n" % size)
+    finally:
+        os.close(descriptor)
+
+
+def _open_directory(
+    path: PurePath, start: int | None, create: bool, links: int = _MAX_LINKS
+) -> int:
+    """A descriptor for `path`, which is relative to the descriptor `start`.
+
+    A symbolic link is followed only if it belongs to root, to us, or to the owner of what it
+    leads to. A directory that `create` makes goes to its parent's owner. Raises OSError.
+    """
+    first, *rest = path.parts or (".",)
+    current = _enter(first, start, create, links)
+    for name in rest:
+        parent = current
+        try:
+            current = _enter(name, parent, create, links)
+        finally:
+            os.close(parent)
+    return current
+
+
+def _enter(name: str, parent: int | None, create: bool, links: int) -> int:
+    try:
+        return os.open(name, _DIRECTORY, dir_fd=parent)
+    except FileNotFoundError:
+        if not create:
+            raise
+        _make(name, parent)
+        return os.open(name, _DIRECTORY, dir_fd=parent)
+    except OSError:
+        link = os.lstat(name, dir_fd=parent)
+        if not stat.S_ISLNK(link.st_mode) or not links:
+            raise
+    target = _open_directory(PurePath(os.readlink(name, dir_fd=parent)), parent, False, links - 1)
+    if link.st_uid not in (0, os.geteuid(), os.fstat(target).st_uid):
+        os.close(target)
+        raise PermissionError(errno.EACCES, "Symbolic link into another user's directory", name)
+    return target
+
+
+def _make(name: str, parent: int | None) -> None:
+    with contextlib.ExitStack() as opened:
+        try:
+            os.mkdir(name, 0o700, dir_fd=parent)
+        except FileExistsError:
+            return  # Another delivery was first.
+        made = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+        opened.callback(os.close, made)
+        above = os.open("..", _DIRECTORY, dir_fd=made)
+        opened.callback(os.close, above)
+        # In a shared parent, such as /tmp, an ordinary user keeps what she makes.
+        with contextlib.suppress(PermissionError):
+            if (owner := os.fstat(above)).st_uid:
+                _give(made, owner)
+            _sync(above)
+
+
+def _give(descriptor: int, owner: os.stat_result) -> None:
+    """Hand what we have just made to the owner of something else."""
+    if owner.st_uid != os.geteuid():
+        os.fchown(descriptor, owner.st_uid, owner.st_gid)
+
+
+def _sync(directory: int) -> None:
+    descriptor = os.open(".", os.O_RDONLY, dir_fd=directory)
+    try:
+        os.fsync(descriptor)
     finally:
         os.close(descriptor)

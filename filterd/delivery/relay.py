@@ -141,9 +141,8 @@ class RelayTransport:
 
     def _fail(self, error: OSError) -> DeliveryResult:
         self._hang_up()
-        self._failure = DeliveryResult(
-            TRY_LATER, note=f"{self._hop.endpoint}: {error}", failed=True
-        )
+        note = f"{self._hop.endpoint}: {error}"
+        self._failure = DeliveryResult(TRY_LATER, note=note, failed=True)
         return self._failure
 
 

@@ -31,13 +31,8 @@ class DeliveryResult:
 class Transport(Protocol):
     """Carries one transaction at a time. A fault comes back as a 4xx result."""
 
-    @property
-    def answers_as_one(self) -> bool:
-        """Whether all the recipients of a copy are sure to get the same result."""
-
-    @property
-    def has_one_mailbox(self) -> bool:
-        """Whether every recipient reads the same mailbox, so that one copy must serve all."""
+    answers_as_one: bool  # Whether all the recipients of a copy are sure to get the same result.
+    has_one_mailbox: bool  # Whether all read the same mailbox, so that one copy must serve all.
 
     async def begin(self, origin: Sender) -> DeliveryResult:
         """Start a transaction, abandoning any that is open."""

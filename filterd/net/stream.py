@@ -9,7 +9,10 @@ import contextlib
 import math
 import ssl
 import time
+from collections.abc import Iterable
 from typing import cast
+
+from filterd.net.lines import SLICE_SIZE
 
 READ_SIZE = 32 * 1024
 _BUFFER_LIMIT = 4 * READ_SIZE
@@ -41,11 +44,11 @@ class Stream(asyncio.Protocol):
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
         self.busy = False  # Whether a message is in flight.
-        self.secure = False
+        self.secure = self.has_ended = False
         self._loop = asyncio.get_running_loop()
         self._input = bytearray()
         self._output: list[bytes] = []
-        self._ended = self._reading_paused = self._writing_paused = False
+        self._reading_paused = self._writing_paused = False
         self._reads = 0
         self._stopped_at = self._deadline = math.inf
         self._waiter: asyncio.Future[None] | None = None
@@ -54,10 +57,6 @@ class Stream(asyncio.Protocol):
     @property
     def has_input(self) -> bool:
         return bool(self._input)
-
-    @property
-    def has_ended(self) -> bool:
-        return self._ended
 
     async def read(self) -> bytes:
         """Whatever has arrived, up to READ_SIZE bytes."""
@@ -83,6 +82,13 @@ class Stream(asyncio.Protocol):
     def write(self, data: bytes) -> None:
         """Goes out at the next wait or `flush`, so pipelined replies share a packet."""
         self._output.append(data)
+
+    async def write_slices(self, pieces: Iterable[bytes]) -> None:
+        """Write a message, waiting for the peer after each full slice."""
+        for piece in pieces:
+            self.write(piece)
+            if len(piece) >= SLICE_SIZE:
+                await self.drain()
 
     def flush(self) -> None:
         if self._output and not self.transport.is_closing():
@@ -162,7 +168,7 @@ class Stream(asyncio.Protocol):
 
     async def _await_input(self, deadline: float) -> None:
         self.flush()
-        if self._ended:
+        if self.has_ended:
             raise Hangup("connection closed")
         if self._reading_paused:
             self._reading_paused = False
@@ -212,12 +218,12 @@ class Stream(asyncio.Protocol):
         self._wake()
 
     def eof_received(self) -> bool:
-        self._ended = True
+        self.has_ended = True
         self._wake()
         return not self.secure  # spamc half-closes and awaits its answer. TLS cannot half-close.
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._ended = True
+        self.has_ended = True
         self._wake()
 
     def pause_writing(self) -> None:

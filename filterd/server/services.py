@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+import ssl
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +12,11 @@ from filterd.delivery.client import ConnectionCache, NextHop
 from filterd.delivery.maildir import MaildirTransport
 from filterd.delivery.relay import RelayTransport
 from filterd.delivery.transport import Transport
+from filterd.errors import ConfigError
 from filterd.filter.verdict import Judge, Tell
 from filterd.log import Logger
 from filterd.mailbox.template import MaildirTemplate
 from filterd.net.envelope import Reply
-from filterd.net.tls import listener_context
 from filterd.server.record import Record
 from filterd.server.spool import MemoryBudget, Spool
 
@@ -77,7 +78,7 @@ class Services:
         self.tell = tell
         self.log = log
         self.hostname = socket.gethostname()  # getfqdn() would wait for DNS.
-        self.tls = listener_context(settings)
+        self.tls = _tls_context(settings)
         self.next_hop = NextHop.of(settings) if settings.relay else None
         self.deferred = DeferredRecipients()
         self.learning_clients = Clients(settings.learning_clients)
@@ -118,3 +119,19 @@ class Services:
             return str(error)
         self.log.error("bug", exc_info=error)
         return f"a bug in filterd ({type(error).__name__})"
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if not settings.tls_certificate:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # The empty password keeps OpenSSL from asking for one on the terminal.
+        context.load_cert_chain(settings.tls_certificate, settings.tls_key, password="")
+    except OSError as error:
+        raise ConfigError(
+            f"cannot use tls_certificate {settings.tls_certificate} with tls_key "
+            f"{settings.tls_key}: {error.strerror}; they must be PEM files that this account "
+            "can read, and the key must be the certificate's own, with no passphrase"
+        ) from None
+    return context

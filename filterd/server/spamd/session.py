@@ -5,7 +5,7 @@ import contextlib
 import os
 
 from filterd.errors import FilterdError
-from filterd.net.lines import SLICE_SIZE, Chunks, slices
+from filterd.net.lines import Chunks, slices
 from filterd.net.stream import Hangup, PeerError, Silence, Stopping, Stream
 from filterd.server.record import Record
 from filterd.server.services import Services
@@ -94,7 +94,8 @@ async def _score(services: Services, stream: Stream, client: str, request: Reque
                     show = message.whole if request.verb == "PROCESS" else message.head
                     body = show(verdict.headers(prefix))
                 head = codec.verdict_head(request, verdict, sum(map(len, body)))
-                await _send(stream, [head, *body])
+                await stream.write_slices(slices([head, *body]))
+                stream.flush()
         record.result = "delivered"
     except Hangup as hangup:
         record.result = "refused" if isinstance(hangup, PeerError) else "aborted"
@@ -122,15 +123,11 @@ async def _tell(services: Services, stream: Stream, client: str, request: Reques
         if not sets and not removes:
             return stream.write(codec.success())  # It is for remote databases, and we have none.
         fields = {"user": request.user, "label": label if sets else "forget", "client": client}
+        spam = _CLASSES[label] if sets else None
         try:
             async with spool.contents() as raw:
-                changed = await asyncio.get_running_loop().run_in_executor(
-                    services.tell_thread,
-                    services.tell,
-                    raw,
-                    request.user,
-                    _CLASSES[label] if sets else None,
-                )
+                job = services.tell_thread.submit(services.tell, raw, request.user, spam)
+                changed = await asyncio.wrap_future(job)
         except Exception as error:
             cause = str(error) if isinstance(error, FilterdError) else services.explain(error)
             services.log.error("tell_failed", **fields, error=cause)
@@ -138,14 +135,6 @@ async def _tell(services: Services, stream: Stream, client: str, request: Reques
     services.log.info("told", **fields, changed=changed)
     done = ["DidSet: local" if sets else "DidRemove: local"] if changed else []
     return stream.write(codec.success(*done))
-
-
-async def _send(stream: Stream, chunks: Chunks) -> None:
-    for piece in slices(chunks):
-        stream.write(piece)
-        if len(piece) >= SLICE_SIZE:
-            await stream.drain()
-    stream.flush()
 
 
 async def _linger(stream: Stream) -> None:
