@@ -31,7 +31,7 @@ class _Transport(asyncio.Transport):
         raise OSError(f"there is no {name}")
 
 
-class _Outlet:
+class _WayOut:
     answers_as_one = has_one_mailbox = False
 
     async def begin(self, origin):
@@ -55,7 +55,7 @@ class _Services(Services):
     bugs = ()
 
     def new_transport(self):
-        return _Outlet()
+        return _WayOut()
 
     def explain(self, error):
         self.bugs = (error,)

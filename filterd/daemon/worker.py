@@ -16,6 +16,7 @@ from filterd.learning.labelling import tell
 from filterd.log import Logger
 from filterd.server.doors import Doors
 from filterd.server.record import Record
+from filterd.server.services import Services
 from filterd.store.state import State
 
 
@@ -47,7 +48,8 @@ async def _serve(
     )
     pipeline = Pipeline(settings, lambda cause: log.error("model_fault", error=cause))
     pipeline.judge(b"", ())  # A damaged model shows in the log now, not at the first message.
-    doors = Doors(settings, pipeline.judge, functools.partial(tell, settings), log, observe)
+    services = Services(settings, pipeline.judge, functools.partial(tell, settings), log, observe)
+    doors = Doors(services)
     for door in plan.doors:
         await doors.open(door.endpoint, door.sock)
     while not stop.is_set():

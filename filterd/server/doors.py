@@ -7,12 +7,9 @@ import socket
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from filterd.config import Endpoint, Settings
-from filterd.filter.verdict import Judge, Tell
-from filterd.log import Logger
+from filterd.config import Endpoint
 from filterd.net.stream import Hangup, PeerError, Stream
 from filterd.server.milter import session as milter
-from filterd.server.record import Record
 from filterd.server.services import UNIX_CLIENT, Clients, Services
 from filterd.server.smtp import session as smtp
 from filterd.server.spamd import session as spamd
@@ -35,17 +32,9 @@ _DOORS = {
 
 
 class Doors:
-    def __init__(
-        self,
-        settings: Settings,
-        judge: Judge,
-        tell: Tell,
-        log: Logger,
-        observe: Callable[[Record], None],
-    ) -> None:
-        """Needs no event loop yet. Raises ConfigError if the TLS files cannot be used."""
-        self._services = Services(settings, judge, tell, log, observe)
-        self._allowed = Clients(settings.allowed_clients)
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._allowed = Clients(services.settings.allowed_clients)
         self._listeners: dict[socket.socket, str] = {}
         self._connections: dict[asyncio.Task[None], Stream] = {}
 

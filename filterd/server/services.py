@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from filterd.config import Settings
 from filterd.delivery.client import ConnectionCache, NextHop
@@ -64,19 +65,18 @@ class Clients:
         return any(address in network for network in self._networks)
 
 
+@dataclass(eq=False)
 class Services:
-    def __init__(
-        self,
-        settings: Settings,
-        judge: Judge,
-        tell: Tell,
-        log: Logger,
-        observe: Callable[[Record], None],
-    ) -> None:
-        self.settings = settings
-        self.judge = judge
-        self.tell = tell
-        self.log = log
+    """Needs no event loop yet. Raises ConfigError if the TLS files cannot be used."""
+
+    settings: Settings
+    judge: Judge
+    tell: Tell
+    log: Logger
+    observe: Callable[[Record], None]
+
+    def __post_init__(self) -> None:
+        settings = self.settings
         self.hostname = socket.gethostname()  # getfqdn() would wait for DNS.
         self.tls = _tls_context(settings)
         self.next_hop = NextHop.of(settings) if settings.relay else None
@@ -90,7 +90,6 @@ class Services:
         self._maildirs = MaildirTemplate(settings.maildir) if settings.maildir else None
         self._budget = MemoryBudget(settings.relay_timeout)
         self._cache = ConnectionCache()
-        self._observe = observe
 
     def close(self) -> None:
         self._cache.close()
@@ -109,7 +108,7 @@ class Services:
         troubled = record.error or (record.judgement and record.judgement.fault)
         (self.log.warning if troubled else self.log.info)("message", **record.fields())
         try:
-            self._observe(record)
+            self.observe(record)
         except Exception:  # The message has been answered for; a count must not change that.
             self.log.exception("bug")
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from filterd.server.milter.message import MAX_FORGERIES
+from filterd.server.milter.session import MAX_FORGERIES
 from filterd.server.services import MAX_RECIPIENTS
 from tests.support.doors import FORGERIES, HAM, SPAM, MilterClient, ask_spamd, milter_packet
 from tests.support.mailstack import ALICE, BOB, QUARANTINE

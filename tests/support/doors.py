@@ -15,6 +15,7 @@ from structlog.testing import LogCapture
 from filterd.config import Endpoint, Settings, parse_endpoint
 from filterd.filter.verdict import Action, Judgement, Verdict
 from filterd.server.doors import Doors
+from filterd.server.services import Services
 from tests.support.mailstack import ALICE, SENDER, wait_for
 
 HAM = b"From: friend@example.org\r\nSubject: Lunch\r\n\r\nNoon at the station?\r\n"
@@ -47,7 +48,8 @@ class Filter:
         self.outcomes, self.judged = [], []
         self._capture = LogCapture()
         log = structlog.wrap_logger(None, [self._capture])
-        self._doors = Doors(self.settings, judge or self._judge, tell, log, self.outcomes.append)
+        services = Services(self.settings, judge or self._judge, tell, log, self.outcomes.append)
+        self._doors = Doors(services)
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()

@@ -6,21 +6,28 @@ A malformed packet ends the connection, and the MTA then applies its own default
 import contextlib
 import re
 import socket
+from collections import Counter
 from email.utils import formatdate
 
-from filterd.net.envelope import Address, decode, encode
+from filterd.filter.verdict import Action, Verdict
+from filterd.message.stamp import is_ours
+from filterd.net.envelope import OK, TRY_LATER, Address, Reply, decode, encode
 from filterd.net.stream import Hangup, PeerError, Stream
 from filterd.server.milter import codec
 from filterd.server.milter.codec import Command, Packet
-from filterd.server.milter.message import MilterMessage
 from filterd.server.record import Record
-from filterd.server.services import Services
+from filterd.server.services import MAX_RECIPIENTS, REJECTED, TOO_MANY_RECIPIENTS, Services
 
 _MAX_ARGUMENT = 4096
 # The MTA says nothing while its own client uploads. libmilter allows it two hours, as this does.
 IDLE_FACTOR = 24
 # A stranger chooses the HELO name, which must not pass for the rest of a Received header.
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x20\x7f();]")
+
+# Each costs the MTA a pass over all the headers, and none may be left in.
+MAX_FORGERIES = 10_000
+_MAX_NAME = 998
+_TOO_FORGED = Reply(550, "5.6.0 Too many forged spam filter headers")
 
 
 def refusal(reason: str) -> bytes:
@@ -53,9 +60,107 @@ def _acknowledge_now(stream: Stream) -> None:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
+class _MilterMessage:
+    """One message: rebuilt from packets, scored, and answered with changes."""
+
+    def __init__(self, services: Services, terms: codec.Terms, record: Record, top: bytes) -> None:
+        """`top` is scored as the first header, and is no part of the message."""
+        self.record = record
+        self._services = services
+        self._terms = terms
+        self._recipients: list[Address] = []
+        self._forgeries: Counter[bytes] = Counter()
+        self._forged = 0
+        self._in_body = False
+        self._spool = services.new_spool()
+        self._spool.write(top)
+
+    def add_recipient(self, path: str) -> bytes:
+        if len(self._recipients) >= MAX_RECIPIENTS:
+            return codec.refuse(TOO_MANY_RECIPIENTS)
+        self._recipients.append(Address(path))
+        return codec.CONTINUE
+
+    def add_header(self, name: bytes, value: bytes) -> None:
+        name = name.rstrip(b" \t")
+        if is_ours(decode(name), self._services.settings.header_prefix):
+            # Each name is remembered, so one longer than a legal line is too much by itself.
+            self._forged += 1 if len(name) <= _MAX_NAME else MAX_FORGERIES + 1
+            if self._forged <= MAX_FORGERIES:
+                self._forgeries[name.lower()] += 1
+        colon = b":" if self._terms.keeps_leading_space else b": "
+        value = value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+        self._spool.write(name + colon + value + b"\r\n")
+
+    def add_body(self, chunk: bytes) -> None:
+        if not self._in_body:
+            self._in_body = True
+            self._spool.write(b"\r\n")
+        self._spool.write(chunk)
+
+    async def conclude(self) -> bytes:
+        """The packets that answer the end of the message."""
+        self.record.size = self._spool.size
+        changes, reply = b"", TRY_LATER
+        try:
+            if self._spool.too_large:
+                reply = self._services.too_large
+            elif self._forged > MAX_FORGERIES:
+                reply = _TOO_FORGED
+            else:
+                async with self._spool.contents() as raw:
+                    addresses = [recipient.address for recipient in self._recipients]
+                    self.record.judgement = self._services.judge(raw, addresses)
+                if (verdict := self.record.judgement.shared).action is Action.REJECT:
+                    reply = REJECTED
+                else:
+                    changes, reply = self._restamp(verdict) + self._reroute(verdict), OK
+        except Exception as error:
+            self.record.error = self._services.explain(error)
+        self.record.note_reply(reply)
+        return changes + (codec.CONTINUE if reply.ok else codec.refuse(reply))
+
+    def finish(self) -> None:
+        self._spool.close()
+        verdict = self.record.judgement.shared if self.record.judgement else None
+        for recipient in self._recipients:
+            reroute = self._rerouted(recipient, verdict) if verdict else recipient
+            to = reroute.address if reroute != recipient else ""
+            self.record.note_recipient(recipient.address, verdict, to=to)
+        self._services.finish(self.record)
+
+    def _restamp(self, verdict: Verdict) -> bytes:
+        """Deletions first, from the highest index down, since each renumbers the rest."""
+        packets = [
+            codec.delete_header(name, index)
+            for name, count in self._forgeries.items()
+            for index in range(count, 0, -1)
+        ]
+        for name, value in reversed(verdict.headers(self._services.settings.header_prefix)):
+            packets.append(codec.insert_header(name, value, self._terms))
+        return b"".join(packets)
+
+    def _reroute(self, verdict: Verdict) -> bytes:
+        before = dict.fromkeys(recipient.path for recipient in self._recipients)
+        after = dict.fromkeys(self._rerouted(r, verdict).path for r in self._recipients)
+        # An MTA may drop an address that is removed and added again as a duplicate, in any case.
+        had, kept = {path.lower() for path in before}, {path.lower() for path in after}
+        removals = [codec.remove_recipient(path) for path in before if path.lower() not in kept]
+        additions = [codec.add_recipient(path) for path in after if path.lower() not in had]
+        return b"".join(removals + additions)
+
+    def _rerouted(self, recipient: Address, verdict: Verdict) -> Address:
+        settings = self._services.settings
+        if verdict.action is Action.FOLDER:
+            return recipient.with_detail(settings.spam_folder)
+        if verdict.action is Action.REDIRECT:
+            return Address(f"<{settings.redirect_to}>")
+        return recipient
+
+
 class _MilterSession:
     def __init__(self, services: Services, stream: Stream, client: str) -> None:
-        self.message: MilterMessage | None = None
+        self.message: _MilterMessage | None = None
         self._services = services
         self._stream = stream
         self._client = client
@@ -122,11 +227,11 @@ class _MilterSession:
         if self._outbound:
             return codec.ACCEPT
         record = Record("milter", self._client, sender.address)
-        self.message = MilterMessage(self._services, terms, record, self._received())
+        self.message = _MilterMessage(self._services, terms, record, self._received())
         self._stream.busy = True
         return codec.CONTINUE
 
-    def _open_message(self, packet: Packet) -> MilterMessage:
+    def _open_message(self, packet: Packet) -> _MilterMessage:
         if self.message is None:
             raise PeerError(f"milter {packet.command.name} packet came before MAIL")
         return self.message

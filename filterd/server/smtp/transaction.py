@@ -105,19 +105,18 @@ class Transaction:
         verdicts = judgement.verdicts
         if not self._lmtp or self._transport.has_one_mailbox:
             verdicts = (judgement.shared,) * len(self.recipients)
+        if self._queued:
+            verdicts = tuple(verdict.once_queued() for verdict in verdicts)
         prefix = self._services.settings.header_prefix
-        copies: dict[tuple[Action, Headers], list[tuple[int, Verdict]]] = {}
+        copies: dict[tuple[Action, Headers], list[int]] = {}
         for n, verdict in enumerate(verdicts):
-            verdict = verdict.once_queued() if self._queued else verdict
-            copies.setdefault((verdict.action, tuple(verdict.headers(prefix))), []).append(
-                (n, verdict)
-            )
+            copies.setdefault((verdict.action, tuple(verdict.headers(prefix))), []).append(n)
         message = await prepare(raw, prefix)
         for (action, headers), sharers in copies.items():
-            recipients = [self.recipients[n] for n, _ in sharers]
+            recipients = [self.recipients[n] for n in sharers]
             results = await self._send_copy(message, action, headers, recipients)
-            for (n, verdict), result in zip(sharers, results, strict=True):
-                self._results[n] = verdict, result
+            for n, result in zip(sharers, results, strict=True):
+                self._results[n] = verdicts[n], result
 
     async def _send_copy(
         self, message: Stampable, action: Action, headers: Headers, recipients: Sequence[Address]
