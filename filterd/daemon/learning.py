@@ -14,10 +14,9 @@ import time
 from collections.abc import Callable
 
 from filterd.config import Settings
-from filterd.daemon.children import Child, Report
 from filterd.daemon.metrics import LEARNER
 from filterd.daemon.plan import Plan
-from filterd.daemon.pool import ProcessPool
+from filterd.daemon.pool import Child, ProcessPool, Report
 from filterd.errors import FilterdError
 from filterd.learning.learner import Assignment, Learner
 from filterd.learning.refit import refit

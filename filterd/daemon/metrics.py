@@ -42,7 +42,7 @@ class CounterRow:
 
 
 class Counters:
-    """Make it before forking. CounterRow 0 is the supervisor's."""
+    """Make it before forking. Row 0 is the supervisor's."""
 
     ROWS = 1024
 
@@ -53,9 +53,8 @@ class Counters:
         self._cells = memoryview(mmap.mmap(-1, self.ROWS * self._width * 8)).cast("d")
 
     def row(self, number: int) -> CounterRow:
-        return CounterRow(
-            self._cells[number * self._width : (number + 1) * self._width], self._columns
-        )
+        start = number * self._width
+        return CounterRow(self._cells[start : start + self._width], self._columns)
 
     def total(self, key: Key) -> float:
         return sum(self._cells[self._columns[key] :: self._width])

@@ -30,7 +30,7 @@ _LEDGER_WAIT = 2.0  # After this a scrape makes do with the figures of the one b
 _LEDGER_LOST_AFTER = 300.0
 
 
-class _Ledger:
+class _LedgerFigures:
     """The ledger's figures, read in a thread that spends at most a twentieth of its time on it."""
 
     def __init__(self, settings: Settings) -> None:
@@ -58,11 +58,10 @@ class _Ledger:
                 ham, spam = reports.message_counts(store.database)
                 days = reports.corrections_by_day(store.database, 0).values()
                 corrections = {"ham": sum(d.ham for d in days), "spam": sum(d.spam for d in days)}
+                labels = {"ham": ham, "spam": spam}
                 last = reports.last_learned(store.database)
                 self._figures = [
-                    _gauges(
-                        "labels", "Messages now labelled so", "label", {"ham": ham, "spam": spam}
-                    ),
+                    _gauges("labels", "Messages now labelled so", "label", labels),
                     _gauges("corrections", "Corrections that the ledger holds", "to", corrections),
                     _gauge("last_label_timestamp_seconds", "0 if never", last),
                     _gauge("model_behind", "1 if a label awaits a refit", store.models.is_behind()),
@@ -78,7 +77,7 @@ class _Figures(Collector):
         self._total = counters.total
         self._state = State(settings.state)
         self._files = ModelFiles(self._state)
-        self._ledger = _Ledger(settings)
+        self._ledger = _LedgerFigures(settings)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_mail()
@@ -93,11 +92,8 @@ class _Figures(Collector):
         for verdict in VERDICTS:
             messages.add_metric([verdict], self._total(verdict))
         yield messages
-        results = CounterMetricFamily(
-            "filterd_transactions",
-            "Messages offered, by what came of them",
-            labels=["door", "result"],
-        )
+        meaning = "Messages offered, by what came of them"
+        results = CounterMetricFamily("filterd_transactions", meaning, labels=["door", "result"])
         for key in itertools.product(DOORS, RESULTS):
             results.add_metric(key, self._total(key))
         yield results
@@ -125,11 +121,8 @@ class _Figures(Collector):
 
     def _of_model(self) -> Iterator[Metric]:
         site = self._files.sound_site()
-        yield _gauge(
-            "errors_jumped_run",
-            "The run to undo, or 0",
-            site.setback.run if site and site.setback else 0,
-        )
+        run = site.setback.run if site and site.setback else 0
+        yield _gauge("errors_jumped_run", "The run to undo, or 0", run)
         yield _gauge("model_loaded", "1 if mail is being scored", bool(site and site.model))
         if site and (model := site.model):
             yield _gauge("model_age_seconds", "Since the fit", time.time() - site.header.fitted)

@@ -1,31 +1,98 @@
-"""The daemon's processes: starting them, hearing from them, and ending those that hang."""
+"""The daemon's processes: starting them, hearing from them, and ending those that hang.
 
+Each is forked with a line to the supervisor, and reports up it, one JSON object at a time. Nothing
+comes down it, so a read that returns means that the supervisor is gone, and the child ends at once.
+"""
+
+import contextlib
+import json
+import os
 import selectors
 import signal
 import socket
+import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
 from filterd.config import DOORS
-from filterd.daemon.children import SIGNALS, Child, Closable, Report, fork
 from filterd.daemon.metrics import LEARNER, ROLES, CounterRow, Counters
 from filterd.daemon.plan import Plan
+from filterd.errors import FilterdError
 from filterd.log import Logger
+
+_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD
 
 HUNG_AFTER = 30.0
 _SETTLED_AFTER = 10.0  # A process that dies younger than this is replaced ever more slowly.
 _LONGEST_PAUSE = {"worker": 1.0, LEARNER: 60.0, "monitor": 60.0}
 _DRAIN_MARGIN = 40.0  # For a sender to finish its message, on top of relay_timeout.
 
+Sockets = Sequence[socket.socket]
+Report = Callable[..., None]
 Job = Callable[[Report, CounterRow], None]
+
+
+@dataclass(slots=True, eq=False)
+class Child:
+    role: str
+    plan: Plan
+    pid: int
+    line: socket.socket
+    row: int = 0  # Of the counters.
+    started: float = field(default_factory=time.monotonic)
+    reported: dict[str, Any] = field(default_factory=dict)
+    silence: float = 0.0
+    cpu: float = 0.0  # Seconds, once it has ended.
+    kill_at: float | None = None
+    _unread: bytes = b""
+
+    @property
+    def is_ready(self) -> bool:
+        return "ready" in self.reported
+
+    @property
+    def is_retired(self) -> bool:
+        return self.kill_at is not None
+
+    def listen(self) -> bool:
+        """Take in what it has reported. False once it has hung up."""
+        while True:
+            try:
+                data = self.line.recv(65536)
+            except BlockingIOError:
+                return True
+            if not data:
+                return False
+            self.silence = 0.0
+            *lines, self._unread = (self._unread + data).split(b"\n")
+            for line in lines:
+                self.reported.update(json.loads(line))
+
+    def retire(self, grace: float) -> None:
+        """Ask it to finish. The supervisor kills it after `grace` seconds."""
+        if not self.is_retired:
+            self.kill_at = time.monotonic() + grace
+            os.kill(self.pid, signal.SIGTERM)
+
+    def kill(self) -> None:
+        os.kill(self.pid, signal.SIGKILL)
+
+    def reap(self) -> int | None:
+        """Its exit code if it has ended, negative for a signal."""
+        pid, status, usage = os.wait4(self.pid, os.WNOHANG)
+        if not pid:
+            return None
+        self.listen()
+        self.cpu = usage.ru_utime
+        return os.waitstatus_to_exitcode(status)
 
 
 class ProcessPool:
     """`sockets` lists those that a child must close unless it serves them."""
 
-    def __init__(
-        self, sockets: Callable[[], list[socket.socket]], beat: float, log: Logger
-    ) -> None:
+    def __init__(self, sockets: Callable[[], Sockets], beat: float, log: Logger) -> None:
         self.children: list[Child] = []
         self.counters = Counters(DOORS)
         self._sockets, self._beat, self._log = sockets, beat, log
@@ -37,7 +104,7 @@ class ProcessPool:
         self._signal_writer.setblocking(False)
         self._selector.register(self._signals, selectors.EVENT_READ)
         signal.set_wakeup_fd(self._signal_writer.fileno(), warn_on_full_buffer=False)
-        for number in SIGNALS:
+        for number in _SIGNALS:
             signal.signal(number, lambda *_: None)
 
     def having(self, role: str, plan: Plan | None = None) -> list[Child]:
@@ -48,19 +115,17 @@ class ProcessPool:
             if child.role == role and (not plan or (child.plan is plan and not child.is_retired))
         ]
 
-    def start(self, role: str, plan: Plan, job: Job, needed: Sequence[socket.socket] = ()) -> None:
+    def start(self, role: str, plan: Plan, job: Job, needed: Sockets = ()) -> None:
         """Start one, unless that must wait: the caller asks again at its next turn."""
         rows = set(range(1, Counters.ROWS)) - {child.row for child in self.children}
         if not rows or time.monotonic() < self._not_before.get(role, 0):
             return
         row = min(rows)
-        unneeded: list[Closable] = [self._signals, self._signal_writer]
+        unneeded = [self._signals, self._signal_writer]
         unneeded += [child.line for child in self.children]
         unneeded += [sock for sock in self._sockets() if sock not in needed]
         try:
-            pid, line = fork(
-                lambda report: job(report, self.counters.row(row)), unneeded, self._log
-            )
+            pid, line = _fork(job, self.counters.row(row), unneeded, self._log)
         except OSError as error:
             self._log.error("cannot_fork", role=role, error=str(error))
             self._not_before[role] = time.monotonic() + 1
@@ -124,3 +189,53 @@ class ProcessPool:
         longer = min(max(2 * self._pause[role], 0.1), _LONGEST_PAUSE[role])
         self._pause[role] = longer if now - child.started < _SETTLED_AFTER else 0.0
         self._not_before[role] = now + self._pause[role]
+
+
+def _fork(job: Job, row: CounterRow, unneeded: Sockets, log: Logger) -> tuple[int, socket.socket]:
+    """Run `job` in a new process."""
+    ours, theirs = socket.socketpair()
+    # Until the child has set its own handlers, a signal would run the supervisor's.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    try:
+        if (pid := os.fork()) == 0:
+            _live(job, row, theirs, [ours, *unneeded], log)
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+        theirs.close()
+    ours.setblocking(False)
+    return pid, ours
+
+
+def _live(
+    job: Job, row: CounterRow, line: socket.socket, unneeded: Sockets, log: Logger
+) -> NoReturn:
+    def report(**facts: object) -> None:
+        with contextlib.suppress(OSError):
+            line.sendall(json.dumps(facts).encode() + b"\n")
+
+    def end_with_supervisor() -> None:
+        with contextlib.suppress(OSError):
+            line.recv(1)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    code = os.EX_SOFTWARE
+    try:
+        signal.set_wakeup_fd(-1)
+        for number in _SIGNALS:
+            # A terminal signals the whole group, and the supervisor alone decides what follows.
+            ignored = number in (signal.SIGINT, signal.SIGHUP)
+            signal.signal(number, signal.SIG_IGN if ignored else signal.SIG_DFL)
+        for sock in unneeded:
+            sock.close()
+        threading.Thread(target=end_with_supervisor, daemon=True).start()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+        job(report, row)
+        code = os.EX_OK
+    except FilterdError as error:
+        report(error=str(error))
+        code = error.exit_code
+    except Exception as error:
+        log.exception("crashed", pid=os.getpid())
+        report(error=repr(error))
+    finally:
+        os._exit(code)

@@ -15,16 +15,15 @@ from collections.abc import Callable
 
 from filterd import __version__
 from filterd.config import Settings
-from filterd.daemon.children import Child
 from filterd.daemon.learning import Learning
 from filterd.daemon.metrics import LEARNER
 from filterd.daemon.plan import Plan, Planner
-from filterd.daemon.pool import ProcessPool
+from filterd.daemon.pool import Child, ProcessPool
 from filterd.daemon.systemd import Systemd
 from filterd.daemon.worker import work
 from filterd.errors import ConfigError, FilterdError, StoreError
 from filterd.learning.learner import Assignment
-from filterd.log import Logger, make_logger
+from filterd.log import make_logger
 from filterd.store.heartbeat import DAEMON, Heartbeat
 from filterd.store.model_files import SITE_MODEL
 from filterd.store.state import State
@@ -38,25 +37,12 @@ _PATIENCE_TRAINED = 10.0
 def serve(load: Callable[[], Settings], config: str = "") -> None:
     """Run the daemon until SIGTERM. `load` reads the settings, again at each SIGHUP."""
     systemd = Systemd()
-    planner = Planner(systemd.sockets)
     settings = load()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.freeze()  # Collections would otherwise unshare the imported modules' pages.
-    log, state = make_logger(), State(settings.state)
-    supervisor = Supervisor(load, config, systemd, planner, state, log)
-    with contextlib.ExitStack() as stack:
-        stack.callback(planner.close_unused, None)
-        plan = planner.plan(settings)
-        try:
-            stack.enter_context(state.daemon_lock())
-        except StoreError as error:
-            # A state on a disk that has turned read-only can still score.
-            if not _has_model(state):
-                raise
-            log.error("state_unwritable", error=str(error))
-        supervisor.run(plan)
+    Supervisor(load, config, systemd, State(settings.state)).run(settings)
 
 
 def _assignment(settings: Settings) -> Assignment:
@@ -69,20 +55,15 @@ def _has_model(state: State) -> bool:
 
 class Supervisor:
     def __init__(
-        self,
-        load: Callable[[], Settings],
-        config: str,
-        systemd: Systemd,
-        planner: Planner,
-        state: State,
-        log: Logger,
+        self, load: Callable[[], Settings], config: str, systemd: Systemd, state: State
     ) -> None:
-        self._load, self._config, self._systemd, self._planner = load, config, systemd, planner
-        self._state, self._log = state, log
+        self._load, self._config, self._systemd, self._state = load, config, systemd, state
+        self._planner = Planner(systemd.sockets)
+        self._log = make_logger()
         self._beat = min(1.0, systemd.watchdog / 8 or 1.0)
-        self._pool = ProcessPool(lambda: planner.sockets, self._beat, log)
+        self._pool = ProcessPool(lambda: self._planner.sockets, self._beat, self._log)
         self._heartbeat = Heartbeat(state, DAEMON)
-        self._learning = Learning(self._pool, _assignment, self._heartbeat, log)
+        self._learning = Learning(self._pool, _assignment, self._heartbeat, self._log)
         self._gauges = self._pool.counters.row(0)
         self._serving: Plan | None = None
         self._coming: Plan | None = None
@@ -93,7 +74,20 @@ class Supervisor:
         self._next_notice = 0.0
         self._published: dict[str, object] = {}
 
-    def run(self, plan: Plan) -> None:
+    def run(self, settings: Settings) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._planner.close_unused, None)
+            plan = self._planner.plan(settings)
+            try:
+                stack.enter_context(self._state.daemon_lock())
+            except StoreError as error:
+                # A state on a disk that has turned read-only can still score.
+                if not _has_model(self._state):
+                    raise
+                self._log.error("state_unwritable", error=str(error))
+            self._supervise(plan)
+
+    def _supervise(self, plan: Plan) -> None:
         self._coming = plan
         if plan.settings.maildir:
             trained = _has_model(self._state)

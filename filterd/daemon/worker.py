@@ -7,9 +7,9 @@ import signal
 
 import uvloop
 
-from filterd.daemon.children import Report
 from filterd.daemon.metrics import CounterRow
 from filterd.daemon.plan import Plan
+from filterd.daemon.pool import Report
 from filterd.filter.pipeline import Pipeline, note_in_journal
 from filterd.filter.verdict import Action
 from filterd.learning.labelling import tell
