@@ -22,7 +22,7 @@ from filterd.classifier.vocabulary import Vocabulary
 class View(NamedTuple):
     """What one SVM sees, and how."""
 
-    share: float  # Of the vote.
+    share: float  # Of the score.
     scales: dict[int, float]  # For each group of tokens.
     cost: float  # The SVM's C.
     rarity: float  # The power of a token's rarity in its scale.

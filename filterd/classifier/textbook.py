@@ -46,11 +46,8 @@ def _count(
         if repeats:
             amounts = amounts * np.concatenate([example.tokens.counts for example in batch])
         hashes, places = columns(np.concatenate([hashes, *(e.tokens.hashes for e in batch)]))
-        counts = np.array(
-            [
-                np.bincount(places, np.concatenate([so_far, amounts * own]))
-                for so_far, own in zip(counts, (~spam, spam), strict=True)
-            ]
-        )
+        in_ham = np.bincount(places, np.concatenate([counts[0], amounts * ~spam]))
+        in_spam = np.bincount(places, np.concatenate([counts[1], amounts * spam]))
+        counts = np.array([in_ham, in_spam])
     allowed = vocabulary.allows(hashes)
     return hashes[allowed], counts[:, allowed]

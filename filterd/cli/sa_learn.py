@@ -147,7 +147,7 @@ def _settings(words: Words) -> Settings:
     given = dict(words)
     state = given.get("--state")
     if dbpath := given.get("--dbpath"):
-        # Taken for a state, SpamAssassin's folder would be taught and never read.
+        # Taken for a state, SpamAssassin's folder would be learned into and never read.
         folder = dbpath if os.path.isdir(dbpath) else os.path.dirname(dbpath)
         if not State(folder).has_ledger():
             raise UsageError(

@@ -43,10 +43,8 @@ def read_paths(
 def _read_folder(folder: str, mbox: bool, limit: int) -> Iterator[Mail]:
     try:
         if is_maildir(folder):
-            paths = [
-                one.location
-                for one in sorted(list_files(folder, follow=True), key=lambda f: f.name)
-            ]
+            files = sorted(list_files(folder, follow=True), key=lambda file: file.name)
+            paths = [file.location for file in files]
             subfolders = set()
         else:
             with os.scandir(folder) as entries:
@@ -54,7 +52,7 @@ def _read_folder(folder: str, mbox: bool, limit: int) -> Iterator[Mail]:
             subfolders = {entry.path for entry in kept if entry.is_dir(follow_symlinks=False)}
             paths = sorted(subfolders.union(entry.path for entry in kept if os.path.isfile(entry)))
     except OSError as error:
-        yield _unreadable(folder, error)
+        yield Mail(folder, problem=unreadable(error, folder))
         return
     for path in paths:
         if path in subfolders:
@@ -74,7 +72,7 @@ def _read_file(path: str, mbox: bool, limit: int, may_vanish: bool = False) -> I
         yield Mail(path, problem=InputError(f"{path}: {error}"))
     except OSError as error:
         if not (may_vanish and isinstance(error, FileNotFoundError)):
-            yield _unreadable(path, error)
+            yield Mail(path, problem=unreadable(error, path))
 
 
 def _messages(path: str, file: IO[bytes], mbox: bool, limit: int) -> Iterator[Mail]:
@@ -101,7 +99,3 @@ def _from_emlx(data: bytes) -> bytes:
     """Apple Mail writes a byte count, the message, then a property list."""
     count = re.match(rb"(\d{1,12}) *\r?\n", data)
     return data[count.end() : count.end() + int(count[1])] if count else data
-
-
-def _unreadable(path: str, error: OSError) -> Mail:
-    return Mail(path, problem=unreadable(error, path))

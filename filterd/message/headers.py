@@ -4,10 +4,12 @@ Nothing here raises, and each function takes time in proportion to a stated limi
 """
 
 import binascii
+import codecs
+import functools
 import re
 from typing import NamedTuple
 
-from filterd.message.charsets import decode
+import webencodings
 
 MAX_HEADER_BYTES = 512 * 1024
 MAX_FIELDS = 1000
@@ -25,6 +27,24 @@ _ENCODED_WORD = re.compile(r"=\?([^?\s*]{1,40})(?:\*[\w-]{0,20})?\?([bBqQ])\?([^
 _PARAMETER = re.compile(r'[;\s]([\w-]{1,40}+)(\*\d{0,3}\*?)?\s*+=\s*+(?:"([^"]*+)"?|([^;\s]*+))')
 _ADDRESS_PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"|<[^<>()]*+>|[^"()<,;\\]++|\\?.')
 _ADDRESS = re.compile(r"[^\s<>@(),;:]++@[^\s<>@(),;:\"]++")
+
+# Labels that mail programs write and browsers refuse or never knew.
+_MAIL_CODECS = {
+    "utf-7": "utf-7",
+    "unicode-1-1-utf-7": "utf-7",
+    "iso-2022-kr": "iso2022_kr",
+    "iso-2022-jp": "iso2022_jp_ext",
+    "iso-2022-jp-2": "iso2022_jp_ext",
+    "hz-gb-2312": "hz",
+    "ks-c-5601-1987": "cp949",
+    "eucgb2312-cn": "gbk",  # As Python's own email package labels GB 2312 headers.
+    "cp850": "cp850",
+    "cp874": "cp874",
+    "cp932": "cp932",
+    "cp936": "gbk",
+    "cp949": "cp949",
+    "cp950": "cp950",
+}
 
 
 class Header(NamedTuple):
@@ -127,3 +147,16 @@ def mailboxes(value: str) -> list[tuple[str, str]]:
         else:
             bare += piece
     return found
+
+
+def decode(data: bytes, label: str) -> str:
+    """Text by the mail's charset label, or UTF-8. Bytes that the charset lacks become U+FFFD."""
+    return webencodings.decode(data, _encoding(label))[0]  # type: ignore[no-any-return]
+
+
+@functools.lru_cache(maxsize=256)
+def _encoding(label: str) -> webencodings.Encoding:
+    label = label.lower().replace("_", "-") if label.isascii() else ""
+    if label in _MAIL_CODECS:
+        return webencodings.Encoding(label, codecs.lookup(_MAIL_CODECS[label]))
+    return webencodings.lookup(label) or webencodings.UTF8

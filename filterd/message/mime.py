@@ -9,8 +9,14 @@ import itertools
 import re
 from typing import NamedTuple
 
-from filterd.message.charsets import decode
-from filterd.message.headers import Fields, decode_base64, decode_words, parameters, read_header
+from filterd.message.headers import (
+    Fields,
+    decode,
+    decode_base64,
+    decode_words,
+    parameters,
+    read_header,
+)
 
 MAX_DEPTH = 20
 MAX_PARTS = 250

@@ -1,5 +1,6 @@
 """A message, parsed to be read, never to be written. Bounded in time and memory; never raises."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 from filterd.message.headers import MAX_VALUE, Fields, decode_words, mailboxes, read_header
@@ -8,18 +9,15 @@ from filterd.message.mime import Part, Walk, read_text
 # Encoded bytes that are read of all text parts together. HTML can hide padding, so it gets more.
 MAX_PLAIN_BYTES = 64 * 1024
 MAX_HTML_BYTES = 1024 * 1024
+_PLAIN = Part("text/plain", 0, 0)
 
 
+@dataclass(eq=False, repr=False)
 class Message:
-    """`parts` is the MIME tree, flattened; `texts` has each text part with its decoded content.
-
-    `whole` is False if the message passed a limit on fields, parts or depth.
-    """
-
-    def __init__(
-        self, fields: Fields, parts: list[Part], texts: list[tuple[Part, str]], whole: bool
-    ) -> None:
-        self.fields, self.parts, self.texts, self.whole = fields, parts, texts, whole
+    fields: Fields
+    parts: list[Part]  # The MIME tree, flattened.
+    texts: list[tuple[Part, str]]  # Each text part with its decoded content.
+    whole: bool  # False if the message passed a limit on fields, parts or depth.
 
     def header(self, name: str) -> str:
         """The first value of the field `name` (in lower case), decoded; "" if there is none."""
@@ -40,10 +38,8 @@ class Message:
     @cached_property
     def delivered(self) -> int:
         """Unix time by the top Received field, else by Date; 0 if neither tells."""
-        from email.utils import (
-            mktime_tz,
-            parsedate_tz,
-        )  # Slow to import, and scoring needs no date.
+        # Slow to import, and scoring needs no date.
+        from email.utils import mktime_tz, parsedate_tz
 
         for value in self.headers("received")[:1] + self.headers("date")[:1]:
             try:
@@ -76,6 +72,3 @@ def parse(raw: bytes) -> Message:
 def plain_message(body: str) -> Message:
     """A message that is only this text: it has no header and no structure."""
     return Message({}, [], [(_PLAIN, body[:MAX_PLAIN_BYTES])], True)
-
-
-_PLAIN = Part("text/plain", 0, 0)

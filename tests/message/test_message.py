@@ -6,8 +6,7 @@ import webencodings
 from hypothesis import given
 from hypothesis import strategies as st
 
-from filterd.message.charsets import decode
-from filterd.message.headers import decode_words, parameters
+from filterd.message.headers import decode, decode_words, parameters
 from filterd.message.parsing import parse, plain_message
 from filterd.message.received import Hop, outside_hops, public_hop
 from tests.support.corpora import corpus

@@ -74,10 +74,9 @@ def header_features(message: Message) -> list[Feature]:
     if "date" in first:
         features.append((_outline, "date:" + _classes(first["date"].replace("+", "-"))))
     if "dkim-signature" in fields and (signer := _SIGNER.search(fields["dkim-signature"][-1])):
-        features.append((_sender, "signed:" + signer[1].lower()))
-        features.append(
-            (_habit, "signed:" + _agreement(registered_domain(signer[1].lower()), site))
-        )
+        domain = signer[1].lower()
+        features.append((_sender, "signed:" + domain))
+        features.append((_habit, "signed:" + _agreement(registered_domain(domain), site)))
     # Only failures count: a forged pass earns nothing, and ham needs no pass at the door.
     if "authentication-results" in fields:
         results = fields["authentication-results"][0].lower()
@@ -103,24 +102,28 @@ def _classes(text: str) -> str:
     return text.encode("ascii", "replace").translate(_CLASSES).decode()
 
 
-def _read_outline(text: str) -> list[Token]:
+@Reader
+def _outline(text: str) -> list[Token]:
     label, _, classes = text.partition(":")
     return [(Group.HABIT, f"{label}:{_REPEATS.sub(b'', classes.encode()).decode()[:30]}")]
 
 
-def _read_field_names(text: str) -> list[Token]:
+@Reader
+def _field_names(text: str) -> list[Token]:
     names = list(itertools.islice(filter(_is_the_senders, text.split()), _MAX_NAMES))
     order = " ".join(name for name in names if name in _ORDERED)
     return [(Group.HABIT, "order:" + order), *((Group.FIELD, "has:" + name) for name in names)]
 
 
-def _read_quoted(field: str) -> list[Token]:
+@Reader
+def _quoted(field: str) -> list[Token]:
     name, _, value = field.lower().partition(":")
     words = _WORD.findall(value)[:4]
     return [(Group.FIELD, f"{name}={value[:60]}"), *((Group.FIELD, f"{name}:{w}") for w in words)]
 
 
-def _read_from(value: str) -> list[Token]:
+@Reader
+def _from(value: str) -> list[Token]:
     tokens = [(Group.HABIT, "from:" + _NOT_PUNCTUATION.sub("a", value)[:10])]
     for name, address in mailboxes(value)[:1]:
         name = decode_words(name).lower()
@@ -129,7 +132,7 @@ def _read_from(value: str) -> list[Token]:
         tokens += [(Group.SENDER, "from:" + address), (Group.SENDER, f"from:{local}@")]
         tokens += host_tokens(Group.SENDER, "from:", host)
         tokens += [(Group.SENDER, "name:" + word) for word in words]
-        tokens += _read_outline("local:" + _classes(local))
+        tokens += _outline.read("local:" + _classes(local))
         if "@" in name and _site_in(name) != registered_domain(host):
             tokens.append((Group.HABIT, "name:another-address"))
         elif words:
@@ -138,7 +141,8 @@ def _read_from(value: str) -> list[Token]:
     return tokens
 
 
-def _read_other_sender(field: str) -> list[Token]:
+@Reader
+def _other_sender(field: str) -> list[Token]:
     label, _, value = field.partition(":")
     tokens = []
     for _, address in mailboxes(value)[:1]:
@@ -147,27 +151,25 @@ def _read_other_sender(field: str) -> list[Token]:
     return tokens
 
 
-def _read_recipients(field: str) -> list[Token]:
+@Reader
+def _recipients(field: str) -> list[Token]:
     label, _, value = field.partition(":")
     found = mailboxes(value)
     named = "named" if found and found[0][0] else "unnamed"
     tokens = [(Group.HABIT, f"{label}:{1 << len(found).bit_length() >> 1}-{named}")]
     for name, address in found[:3]:
         words = _WORD.findall(name.lower())[:2]
-        tokens += [
-            (Group.RECIPIENT, "to:" + t) for t in (address, address.rpartition("@")[2], *words)
-        ]
+        host = address.rpartition("@")[2]
+        tokens += [(Group.RECIPIENT, "to:" + text) for text in (address, host, *words)]
     return tokens
 
 
 def _message_id_features(value: str, senders_site: str) -> list[Feature]:
     local, _, host = value.strip("<> ").partition("@")
     site = registered_domain(host.lower())
+    shape = local.encode("ascii", "replace").translate(_ALPHANUMERIC).decode()[:60]
     return [
-        (
-            _habit,
-            "message-id:" + local.encode("ascii", "replace").translate(_ALPHANUMERIC).decode()[:60],
-        ),
+        (_habit, "message-id:" + shape),
         (_habit, f"message-id:{min(host.count('.'), 3)}-dots"),
         (_habit, "message-id:" + _agreement(site, senders_site)),
         (_sender, "message-id:" + site),
@@ -198,19 +200,11 @@ def _route_features(received: list[str], senders_site: str) -> list[Feature]:
     ]
 
 
-def _read_network(network: str) -> list[Token]:
+@Reader
+def _network(network: str) -> list[Token]:
     return host_tokens(Group.ROUTE, "ip:", network + (":0" if ":" in network else ".0"))[1:]
 
 
-def _read_relay(name: str) -> list[Token]:
+@Reader
+def _relay(name: str) -> list[Token]:
     return host_tokens(Group.ROUTE, "via:", name) if name else [(Group.ROUTE, "via:unnamed")]
-
-
-_outline = Reader(_read_outline)
-_field_names = Reader(_read_field_names)
-_quoted = Reader(_read_quoted)
-_from = Reader(_read_from)
-_other_sender = Reader(_read_other_sender)
-_recipients = Reader(_read_recipients)
-_network = Reader(_read_network)
-_relay = Reader(_read_relay)

@@ -84,11 +84,8 @@ def tokenize(message: Message) -> Tokens:
     if len(body) > 4 * (_FIRST_TOKENS + _LAST_TOKENS):
         body = body[: 4 * _FIRST_TOKENS] + body[-4 * _LAST_TOKENS :]
     packed = [reader[text] for reader, text in reading.features]
-    packed += (
-        body,
-        _as_opening(body[: 4 * _OPENING_TOKENS]),
-        _as_subject(subject[: 4 * _SUBJECT_TOKENS]),
-    )
+    packed += body, _as_opening(body[: 4 * _OPENING_TOKENS])
+    packed.append(_as_subject(subject[: 4 * _SUBJECT_TOKENS]))
     every = np.frombuffer(bytearray().join(packed), _HASH)
     every.sort()
     # What np.unique gives, in half its time.
@@ -158,11 +155,8 @@ def _part_features(message: Message) -> list[Feature]:
     names = ["parts:" + " ".join(part.type for part in parts[:5])] if parts else []
     extensions = []
     for part in parts:
-        names += [
-            "type:" + part.type,
-            f"{part.type}:{part.encoding}",
-            "charset:" + part.charset.lower(),
-        ]
+        charset = part.charset.lower()
+        names += ["type:" + part.type, f"{part.type}:{part.encoding}", "charset:" + charset]
         if part.filename:
             stem, _, extension = part.filename.lower().rpartition(".")
             extensions.append((_habit, "file:." + extension[:8]))

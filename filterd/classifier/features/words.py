@@ -87,9 +87,8 @@ def _read_chunk(chunk: str) -> list[Token]:
         if number % 2:
             # These scripts mark no end of word, so every few characters count as one.
             size = 3 if run < "\u3040" else 2
-            tokens += [
-                (Group.WORD, run[at : at + size]) for at in range(max(1, len(run) - size + 1))
-            ]
+            starts = range(max(1, len(run) - size + 1))
+            tokens += [(Group.WORD, run[at : at + size]) for at in starts]
         elif run:
             tokens += _read_spaced(run)
     return tokens
