@@ -1,18 +1,154 @@
-"""An evaluation as text for a terminal. Whatever came from mail or a path goes through `safe`."""
+"""An evaluation, run and told at a terminal. Text from mail or a path goes through `safe`."""
 
-from collections.abc import Iterator, Sequence
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
 
-from click import style
+from click import UsageError, echo, style
+from msgspec.structs import replace
+from rich.console import Console
 
-from filterd.cli.common import safe
-from filterd.evaluation.measuring import Result
-from filterd.evaluation.summary import Summary, label
-from filterd.evaluation.trial import Case, Comparison
+from filterd.classifier.consensus import site_examples
+from filterd.cli.common import safe, warn
+from filterd.config import ModelKind, Settings
+from filterd.errors import InputError
+from filterd.evaluation.inputs import Inputs
+from filterd.evaluation.measuring import Result, learning_curve, measure
+from filterd.evaluation.samples import Sample
+from filterd.evaluation.splits import Experiment, hold_out, k_fold, separate
+from filterd.evaluation.summary import Summary, label, of_results, of_trial
+from filterd.evaluation.tables import TableOptions
+from filterd.evaluation.trial import Case, Comparison, compare
+from filterd.store.connection import has_store, open_store
+from filterd.store.training import site_labels
 
 _LISTED = 20
 
 
-def results_text(summary: Summary, results: Sequence[Result]) -> Iterator[str]:
+@dataclass(frozen=True, slots=True)
+class Call:
+    """The command's options."""
+
+    labelled: Sequence[tuple[str, list[str]]]
+    tables: tuple[str, ...]
+    test_tables: tuple[str, ...]
+    kinds: tuple[ModelKind, ...]
+    folds: int | None
+    test_size: float | None
+    seed: int
+    mbox: bool
+    label_column: str | None
+    text_column: tuple[str, ...]
+    encoding: str
+    as_json: bool
+    html: Path | None
+
+    def paths(self, flag: str) -> list[str]:
+        return [path for name, paths in self.labelled if name == flag for path in paths]
+
+    @property
+    def has_test_set(self) -> bool:
+        return bool(self.test_tables or self.paths("test-spam") or self.paths("test-ham"))
+
+    @property
+    def methods(self) -> int:
+        return (self.folds is not None) + (self.test_size is not None) + self.has_test_set
+
+    @property
+    def is_only_maildirs(self) -> bool:
+        flags = {name for name, _ in self.labelled}
+        return flags == {"maildir"} and not (self.tables or self.kinds or self.methods)
+
+    def check(self) -> None:
+        for flag, paths in self.labelled:
+            if not paths:
+                raise UsageError(f"--{flag} needs a PATH, or - for standard input")
+        if self.methods > 1:
+            raise UsageError("choose one of --folds, --test-size and a separate test set")
+        if self.test_size is not None and not 0 < self.test_size < 1:
+            raise UsageError("--test-size is a share between 0 and 1, such as 0.2")
+        if self.html and not self.html.exists() and not os.access(self.html.parent, os.W_OK):
+            raise UsageError(f"--html: {self.html.parent} is no folder that you may write in")
+
+
+def evaluate(call: Call, settings: Settings) -> None:
+    call.check()
+    table_options = TableOptions(call.encoding, call.label_column, call.text_column)
+    if settings.on_trial and call.is_only_maildirs:
+        reader = Inputs(settings, table_options, call.mbox)
+        if trial := compare(reader.filed(call.paths("maildir")), settings.header_prefix):
+            _show_trial(call, trial, reader.notes)
+            return
+        warn(f"no mail has a verdict in {settings.header_prefix}Status yet, so cross-validating")
+    _measure(call, Inputs(settings, table_options, call.mbox), settings)
+
+
+def _show_trial(call: Call, trial: Comparison, notes: Sequence[str]) -> None:
+    summary = of_trial(trial, notes)
+    _show(call, summary, _trial_text(summary, trial))
+    if call.html:
+        from filterd.evaluation.report import trial_page
+
+        call.html.write_bytes(trial_page(summary, trial))
+
+
+def _measure(call: Call, reader: Inputs, settings: Settings) -> None:
+    with _busy("Reading"):
+        plan = _plan(call, reader, settings)
+    each = {kind: replace(settings, model=kind) for kind in call.kinds or [settings.model]}
+    with _busy(f"Learning {len(plan.learned):,} messages and testing"):
+        results = [measure(plan, of_kind) for of_kind in each.values()]
+    summary = of_results(results, plan, reader.notes)
+    _show(call, summary, _results_text(summary, results))
+    if call.html:
+        from filterd.evaluation.report import results_page
+
+        with _busy("Measuring the learning curve"):
+            curves = {r.kind: learning_curve(plan, each[r.kind], r.scores) for r in results}
+        call.html.write_bytes(results_page(summary, results, curves))
+
+
+def _plan(call: Call, reader: Inputs, settings: Settings) -> Experiment:
+    spam, ham, maildirs = map(call.paths, ("spam", "ham", "maildir"))
+    if spam or ham or maildirs or call.tables:
+        samples = [*reader.labelled(spam, ham, call.tables), *reader.maildirs(maildirs)]
+    else:
+        samples = _ledger_samples(settings)
+    if call.has_test_set:
+        test = reader.labelled(call.paths("test-spam"), call.paths("test-ham"), call.test_tables)
+        return separate(samples, list(test))
+    if call.test_size is not None:
+        return hold_out(samples, call.test_size, call.seed)
+    return k_fold(samples, call.folds, call.seed)
+
+
+def _ledger_samples(settings: Settings) -> list[Sample]:
+    examples = []
+    if has_store(settings):
+        with open_store(settings) as store, store.database.reading():
+            labels = site_labels(store.database)
+        examples = site_examples(labels, settings)
+    if not examples:
+        raise InputError(
+            f"nothing is learned in {settings.state} yet; "
+            "name labelled mail with --spam and --ham, --maildir or --table"
+        )
+    return [Sample(example, example.key.hex()) for example in examples]
+
+
+def _busy(doing: str) -> AbstractContextManager[object]:
+    return Console(stderr=True).status(doing) if sys.stderr.isatty() else nullcontext()
+
+
+def _show(call: Call, summary: Summary, lines: Iterable[str]) -> None:
+    echo(json.dumps(summary.json) if call.as_json else "\n".join(lines))
+
+
+def _results_text(summary: Summary, results: Sequence[Result]) -> Iterator[str]:
     yield from _figures(summary)
     for result in results:
         of_kind = f" ({result.kind})" if len(results) > 1 else ""
@@ -29,7 +165,7 @@ def results_text(summary: Summary, results: Sequence[Result]) -> Iterator[str]:
                     yield style(f"    {safe(one.sample.excerpt)}", dim=True)
 
 
-def trial_text(summary: Summary, trial: Comparison) -> Iterator[str]:
+def _trial_text(summary: Summary, trial: Comparison) -> Iterator[str]:
     yield from _figures(summary)
     yield from _cases("Errors of filterd", trial.filterd_errors)
     yield from _cases("Errors of the present filter", trial.present_errors)
@@ -40,9 +176,8 @@ def _figures(summary: Summary) -> Iterator[str]:
     yield summary.headline
     yield from (style(safe(note), dim=True) for note in summary.notes)
     rows = [["", *summary.confusions]]
-    for figure in summary.figures:
-        cells = (f"{value} ({interval})" if interval else value for value, interval in figure.cells)
-        rows.append([figure.name, *cells])
+    for name, cells in summary.figures.items():
+        rows.append([name, *(f"{value} ({span})" if span else value for value, span in cells)])
     yield from _table(rows, "<")
     yield style("  In brackets: 95% confidence intervals.", dim=True)
     rows = [["Confusion matrix", "called ham", "called spam"]]

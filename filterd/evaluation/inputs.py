@@ -72,27 +72,20 @@ class Inputs:
             labels[filed.label] += 1
             if filed.label is not None:
                 yield self._sampler.sample(filed.raw, filed.label, filed.item.location)
-        if labels[None]:
-            self._notes.append(
-                f"Left out as unread, or marked junk, outside Junk: {labels[None]:,}."
-            )
+        if unread := labels[None]:
+            self._notes.append(f"Left out as unread, or marked junk, outside Junk: {unread:,}.")
 
     def filed(self, paths: Iterable[str]) -> Iterator[Filed]:
         """The mail in Junk and in ham folders."""
         for path in paths:
             found = MaildirTemplate(path).mailboxes(lambda error: self._fail(unreadable(error)))
             mailboxes = [Maildir(root, user, self._settings) for user, root in found]
-            folders = [
-                (mailbox, one) for mailbox in mailboxes for one in mailbox.folders(self._fail)
-            ]
+            folders = [(box, one) for box in mailboxes for one in box.folders(self._fail)]
             if not folders:
                 raise InputError(f"{path} holds no Maildir; give other mail with --spam and --ham")
             for mailbox, folder in folders:
-                for item in (
-                    sorted(mailbox.items(folder, self._fail), key=lambda i: i.name)
-                    if folder.role.teaches
-                    else ()
-                ):
+                items = mailbox.items(folder, self._fail) if folder.role.teaches else []
+                for item in sorted(items, key=lambda item: item.name):
                     try:
                         yield Filed(mailbox.location, folder, item, mailbox.fetch(item).raw)
                     except FileNotFoundError:
@@ -100,7 +93,7 @@ class Inputs:
                     except InputError as error:
                         self._skipped.append(InputError(f"{item.location}: {error}"))
                     except OSError as error:
-                        self._fail(unreadable(error))
+                        raise unreadable(error) from error
 
     def _fail(self, problem: FilterdError) -> None:
         if not isinstance(problem, InputError):

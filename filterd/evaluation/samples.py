@@ -34,23 +34,19 @@ class Sample:
 
 class MailSampler:
     def __init__(self) -> None:
-        self._room = {False: _KEPT_OF_CLASS, True: _KEPT_OF_CLASS}
+        self._budget = {False: _KEPT_OF_CLASS, True: _KEPT_OF_CLASS}
 
     def sample(self, raw: bytes, spam: bool, source: str) -> Sample:
         message = parse(raw)
         example = Example(tokenize(message), spam, message_key(raw))
-        kept = raw[:_KEPT_OF_MESSAGE] if self._room[spam] > 0 else b""
-        self._room[spam] -= len(kept)
+        kept = raw[:_KEPT_OF_MESSAGE] if self._budget[spam] > 0 else b""
+        self._budget[spam] -= len(kept)
         return Sample(example, source, excerpt(message.header("subject")), kept)
 
 
 def from_text(text: str, spam: bool, source: str) -> Sample:
     key = xxhash.xxh3_128_digest(" ".join(text.casefold().split()).encode("utf-8", "replace"))
     return Sample(Example(tokenize(plain_message(text)), spam, key), source, excerpt(text), text)
-
-
-def from_ledger(example: Example) -> Sample:
-    return Sample(example, example.key.hex())
 
 
 def excerpt(text: str) -> str:

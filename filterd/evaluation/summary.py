@@ -1,6 +1,6 @@
 """What an evaluation found, as the JSON, the terminal and the HTML page all tell it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,14 +10,8 @@ from filterd.evaluation.splits import Experiment
 from filterd.evaluation.trial import Comparison
 
 Json = dict[str, Any]
-
-
-@dataclass(frozen=True, slots=True)
-class Figure:
-    """One row of the table of figures: a value and its interval for each filter compared."""
-
-    name: str
-    cells: tuple[tuple[str, str], ...]
+# The table of figures. A row has a value and its interval for each filter compared.
+Figures = dict[str, list[tuple[str, str]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +19,7 @@ class Summary:
     headline: str
     notes: tuple[str, ...]
     confusions: dict[str, Confusion]  # By the name of the filter or the kind of model.
-    figures: tuple[Figure, ...]
+    figures: Figures
     json: Json
 
 
@@ -42,13 +36,13 @@ def of_results(results: Sequence[Result], plan: Experiment, notes: Sequence[str]
         )
     confusions: dict[str, Confusion] = {result.kind: result.scores.confusion for result in results}
     first = confusions[results[0].kind]
-    roc = Figure("(1-ROCA)%", tuple(_cell(result.scores.roc_complement) for result in results))
+    roc = [_cell(result.scores.roc_complement) for result in results]
     models = [_result_json(result) for result in results]
     return Summary(
         headline=f"Tested on {first.ham:,} ham and {first.spam:,} spam, by {plan.method}.",
         notes=tuple(notes),
         confusions=confusions,
-        figures=(*_figures(list(confusions.values())), roc),
+        figures=_figures(confusions.values()) | {"(1-ROCA)%": roc},
         json={**models[0], "method": plan.method, "notes": notes, "models": models},
     )
 
@@ -74,20 +68,20 @@ def of_trial(trial: Comparison, notes: Sequence[str]) -> Summary:
         f"{trial.filterd.spam:,} spam that people have read or moved.",
         notes=tuple(notes),
         confusions=confusions,
-        figures=_figures(list(confusions.values())),
+        figures=_figures(confusions.values()),
         json=_confusion_json(trial.filterd) | {"method": "trial", "notes": notes, "trial": details},
     )
 
 
-def _figures(confusions: Sequence[Confusion]) -> tuple[Figure, ...]:
-    return (
-        Figure("Accuracy", tuple((percent(c.accuracy), "") for c in confusions)),
-        Figure("Precision", tuple((percent(c.precision), "") for c in confusions)),
-        Figure("Recall", tuple((percent(c.recall), "") for c in confusions)),
-        Figure("F1", tuple((percent(c.f1), "") for c in confusions)),
-        Figure("Ham lost", tuple(_cell(c.ham_lost) for c in confusions)),
-        Figure("Spam missed", tuple(_cell(c.spam_missed) for c in confusions)),
-    )
+def _figures(confusions: Collection[Confusion]) -> Figures:
+    return {
+        "Accuracy": [(percent(c.accuracy), "") for c in confusions],
+        "Precision": [(percent(c.precision), "") for c in confusions],
+        "Recall": [(percent(c.recall), "") for c in confusions],
+        "F1": [(percent(c.f1), "") for c in confusions],
+        "Ham lost": [_cell(c.ham_lost) for c in confusions],
+        "Spam missed": [_cell(c.spam_missed) for c in confusions],
+    }
 
 
 def _cell(estimate: Estimate | None) -> tuple[str, str]:
