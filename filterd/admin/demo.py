@@ -87,11 +87,8 @@ class DemoSite:
 
     def _delivered(self) -> set[tuple[str, str]]:
         maildir = Maildir(self._maildir, "", Settings())
-        return {
-            (f.name, one.location)
-            for f in maildir.folders(print)
-            for one in maildir.items(f, print)
-        }
+        folders = maildir.folders(print)
+        return {(f.name, item.location) for f in folders for item in maildir.items(f, print)}
 
     def _output(self, command: str, *arguments: str) -> bytes:
         with self._running(command, *arguments) as process:

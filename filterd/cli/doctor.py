@@ -6,16 +6,15 @@ import os
 import re
 import sys
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
+from filterd.admin.doctor import Scope, examine
+from filterd.admin.doctor.site import Account, Finding, survey
 from filterd.cli.common import json_option, safe, settings_options
 from filterd.config import find_config, load_settings
 from filterd.errors import ConfigError
-
-if TYPE_CHECKING:
-    from filterd.admin.doctor.finding import Finding
 
 CHECKS = (
     "config", "state", "daemon", "learner", "model", "postfix", "next-hop", "dovecot", "maildirs",
@@ -40,13 +39,10 @@ def command(
     config: str | None,
     state: str | None,
     overrides: tuple[str, ...],
-    postfix_config: str | None,
-    dovecot_config: str | None,
     service_user: str | None,
-    skip: tuple[str, ...],
-    send_to: str | None,
     nagios: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
     """Check the config, the state, the daemon, the learner, the model, Postfix, the next hop,
     Dovecot and the Maildirs, and give the cure for each fault. It sends no mail unless asked.
@@ -54,11 +50,8 @@ def command(
     Exits 0 unless it finds a problem: then 78 if the config is wrong, else 69. Run it as root, so
     that it can try each file as the daemon's account.
     """
-    from filterd.admin.doctor import Scope, examine
-    from filterd.admin.doctor.finding import Finding
-    from filterd.admin.doctor.site import Account, survey
-
-    if send_to is not None and not re.fullmatch(r"[^\s<>\x00-\x1f]+", send_to):
+    scope = Scope(**options)
+    if scope.send_to is not None and not re.fullmatch(r"[^\s<>\x00-\x1f]+", scope.send_to):
         raise click.BadParameter("give one bare address", param_hint="--send")
     try:
         account = Account.named(service_user) if service_user else None
@@ -70,7 +63,7 @@ def command(
         findings = [("config", Finding.from_error(error))]
     else:
         site = survey(settings, str(find_config(config) or ""), account)
-        findings = list(examine(site, Scope(postfix_config, dovecot_config, skip, send_to)))
+        findings = list(examine(site, scope))
 
     levels = Counter(finding.level for _, finding in findings)
     status = 2 if levels["problem"] else 1 if levels["warning"] else 0
@@ -79,9 +72,8 @@ def command(
         lines = [json.dumps({"check": name} | dataclasses.asdict(one)) for name, one in findings]
     elif nagios:
         lines = [f"FILTERD {('OK', 'WARNING', 'CRITICAL')[status]}: {summary}"]
-        lines += [
-            _spell(name, one) for name, one in findings if one.level in ("warning", "problem")
-        ]
+        faults = [(name, one) for name, one in findings if one.level in ("warning", "problem")]
+        lines += [_spell(name, one) for name, one in faults]
     else:
         lines = [*(_spell(name, finding) for name, finding in findings), "", summary]
     click.echo("\n".join(lines))
@@ -92,7 +84,7 @@ def command(
         sys.exit(os.EX_CONFIG if "config" in failed else os.EX_UNAVAILABLE)
 
 
-def _spell(check: str, finding: "Finding") -> str:
+def _spell(check: str, finding: Finding) -> str:
     level = click.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
     cure = f"\n{'':18}cure: {safe(finding.cure)}" if finding.cure else ""
     return f"{level} {check:8} {safe(finding.text)}{cure}"

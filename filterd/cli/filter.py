@@ -31,9 +31,6 @@ def judge_and_stamp(
     judgement = Pipeline(settings, warn, in_mailbox=delivers).judge(raw, [user])
     if (verdict := judgement.shared).reason == "error":
         warn(judgement.fault)
-    note_in_journal(
-        State(settings.state),
-        judgement,
-        [(user, verdict, delivers and verdict.action is Action.FOLDER)],
-    )
+    is_filed = delivers and verdict.action is Action.FOLDER
+    note_in_journal(State(settings.state), judgement, [(user, verdict, is_filed)])
     return verdict, stamp(raw, verdict.headers(settings.header_prefix), settings.header_prefix)

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from filterd.admin.doctor.access import check_config, check_maildirs, check_state
 from filterd.admin.doctor.dovecot import Dovecot, check_dovecot
-from filterd.admin.doctor.finding import Finding, skipped, warning
 from filterd.admin.doctor.health import check_daemon, check_learner, check_model
-from filterd.admin.doctor.neighbours import as_unused, find_tool
+from filterd.admin.doctor.neighbours import find_tool
 from filterd.admin.doctor.next_hop import check_next_hop, send_test
-from filterd.admin.doctor.postconf import Postfix
-from filterd.admin.doctor.postfix import check_postfix, own_hooks, size_limit
+from filterd.admin.doctor.postfix import Postfix, check_postfix, own_hooks, size_limit
 from filterd.admin.doctor.rules import check_rules
-from filterd.admin.doctor.site import Site
+from filterd.admin.doctor.site import Finding, Site, skipped, warning
 from filterd.errors import FilterdError, UnavailableError
+
+Check = Callable[[Site], Iterable[Finding]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ def examine(site: Site, request: Scope) -> Iterator[tuple[str, Finding]]:
     """Each check's name with its findings, as they are made."""
     postfix: Postfix | None = None
 
-    def of_postfix() -> Iterable[Finding]:
+    def of_postfix(site: Site) -> Iterable[Finding]:
         nonlocal postfix
         if not (postconf := find_tool("postconf")):
             return [skipped("Postfix is not installed")]
@@ -37,42 +37,42 @@ def examine(site: Site, request: Scope) -> Iterator[tuple[str, Finding]]:
         if request.postfix_config or found.is_running:
             postfix = found
             return check_postfix(site, found)
-        return as_unused("Postfix", check_postfix(site, found))
+        return _as_unused("Postfix", check_postfix(site, found))
 
-    def of_dovecot() -> Iterable[Finding]:
+    def of_dovecot(site: Site) -> Iterable[Finding]:
         if not (doveconf := find_tool("doveconf")):
             return [skipped("Dovecot is not installed")]
         found = Dovecot(doveconf, request.dovecot_config)
         findings = check_dovecot(site, found)
         in_use = request.dovecot_config or found.is_running
-        return findings if in_use else as_unused("Dovecot", findings)
+        return findings if in_use else _as_unused("Dovecot", findings)
 
-    def of_next_hop() -> Iterable[Finding]:
+    def of_next_hop(site: Site) -> Iterable[Finding]:
         return check_next_hop(site, size_limit(postfix, own_hooks(site, postfix)) if postfix else 0)
 
-    checks: dict[str, Callable[[], Iterable[Finding]]] = {
-        "config": lambda: check_config(site),
-        "state": lambda: check_state(site),
-        "daemon": lambda: check_daemon(site),
-        "learner": lambda: check_learner(site),
-        "model": lambda: check_model(site),
-        "postfix": lambda: _if_it_answers(of_postfix),
+    checks: dict[str, Check] = {
+        "config": check_config,
+        "state": check_state,
+        "daemon": check_daemon,
+        "learner": check_learner,
+        "model": check_model,
+        "postfix": lambda site: _if_it_answers(of_postfix, site),
         "next-hop": of_next_hop,
-        "dovecot": lambda: _if_it_answers(of_dovecot),
-        "maildirs": lambda: check_maildirs(site),
-        "rules": lambda: check_rules(site, postfix),
+        "dovecot": lambda site: _if_it_answers(of_dovecot, site),
+        "maildirs": check_maildirs,
+        "rules": lambda site: check_rules(site, postfix),
     }
     if recipient := request.send_to:
-        checks["send"] = lambda: send_test(site, recipient)
+        checks["send"] = lambda site: send_test(site, recipient)
     for name, check in checks.items():
         if name not in request.skip:
-            yield from ((name, finding) for finding in _run(check))
+            yield from ((name, finding) for finding in _run(check, site))
 
 
-def _run(check: Callable[[], Iterable[Finding]]) -> list[Finding]:
+def _run(check: Check, site: Site) -> list[Finding]:
     findings: list[Finding] = []
     try:
-        findings.extend(check())
+        findings.extend(check(site))
     except FilterdError as error:
         findings.append(Finding.from_error(error))
     except OSError as error:
@@ -82,8 +82,17 @@ def _run(check: Callable[[], Iterable[Finding]]) -> list[Finding]:
     return list(dict.fromkeys(faults)) or findings[:1]
 
 
-def _if_it_answers(check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
+def _if_it_answers(check: Check, site: Site) -> Iterator[Finding]:
     try:
-        yield from check()
+        yield from check(site)
     except UnavailableError as error:
         yield warning(f"its settings cannot be read: {error}", "mend them, or run doctor as root")
+
+
+def _as_unused(name: str, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """A server that is installed but stopped may be no part of this site, so it fails nothing."""
+    for finding in findings:
+        if finding.level == "problem":
+            yield warning(f"{finding.text} ({name} is not running)", finding.cure)
+        else:
+            yield finding

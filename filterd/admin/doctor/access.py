@@ -9,8 +9,16 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from filterd.admin.doctor.finding import Finding, ok, problem, skipped, warning
-from filterd.admin.doctor.site import SERVICE_STATE, Account, Site
+from filterd.admin.doctor.site import (
+    SERVICE_STATE,
+    Account,
+    Finding,
+    Site,
+    ok,
+    problem,
+    skipped,
+    warning,
+)
 from filterd.config import DAY
 from filterd.daemon.plan import check_serving
 from filterd.errors import ConfigError, FilterdError, StoreError
@@ -41,7 +49,8 @@ def check_config(site: Site) -> Iterator[Finding]:
             f"check its path, and run: chgrp {site.account.group} {shlex.quote(path)}; "
             f"chmod g+r {shlex.quote(path)}",
         )
-    has_password = "password=" in settings.database or ":" in _login(settings.database)
+    login = settings.database.partition("//")[2].rpartition("@")[0]
+    has_password = "password=" in settings.database or ":" in login
     if has_password and site.config and os.stat(site.config).st_mode & stat.S_IROTH:
         yield warning(
             f"anyone can read the database password in {site.config}",
@@ -49,10 +58,6 @@ def check_config(site: Site) -> Iterator[Finding]:
             f"chmod 640 {shlex.quote(site.config)}",
         )
     yield ok(site.config or "no config file, so the defaults apply")
-
-
-def _login(url: str) -> str:
-    return url.partition("//")[2].rpartition("@")[0]
 
 
 def check_state(site: Site) -> Iterator[Finding]:
@@ -113,9 +118,8 @@ def check_maildirs(site: Site) -> Iterator[Finding]:
     for template in settings.watch:
         # filterd-learn.service reads as root does, and it has what the daemon does not watch.
         by_daemon = site.daemon and template in site.daemon["watch"]
-        yield from _check_mailboxes(
-            site, template, site.account if by_daemon else Account.current()
-        )
+        account = site.account if by_daemon else Account.current()
+        yield from _check_mailboxes(site, template, account)
     if site.daemon and set(settings.watch) - set(site.daemon["watch"]) and not _is_scanned(site):
         yield warning(
             "nothing has been learning from the Maildirs in `watch`",
@@ -142,9 +146,8 @@ def _check_mailboxes(
     faults: list[FilterdError] = []
     folders: list[Path] = []
     with account.assumed():
-        mailboxes = [
-            Maildir(root, user, site.settings) for user, root in template.mailboxes(errors.append)
-        ]
+        roots = template.mailboxes(errors.append)
+        mailboxes = [Maildir(root, user, site.settings) for user, root in roots]
         for mailbox in mailboxes:
             for folder in mailbox.folders(faults.append):
                 folders.append(Path(folder.location))

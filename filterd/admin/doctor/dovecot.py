@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from filterd.admin.doctor.finding import Finding, ok, problem, skipped, warning
 from filterd.admin.doctor.neighbours import ask, is_running
-from filterd.admin.doctor.site import Site
+from filterd.admin.doctor.site import Finding, Site, ok, problem, skipped, warning
 
 _SITE_SCRIPTS = r"(?m)^\s*sieve_(?:before\d*|after\d*|default) = (?:file:)?([^;\n]+)"
 _SIEVE_COMMENTS = r"(?s)(\"(?:\\.|[^\"\\])*\")|#[^\n]*|/\*.*?\*/"

@@ -6,8 +6,7 @@ import time
 from collections.abc import Iterator
 
 from filterd import __version__
-from filterd.admin.doctor.finding import Finding, ok, problem, warning
-from filterd.admin.doctor.site import SERVICE_STATE, Site
+from filterd.admin.doctor.site import SERVICE_STATE, Finding, Site, ok, problem, warning
 from filterd.admin.status import left_out_text, setback_text
 from filterd.classifier.labels import MINIMUM
 from filterd.config import Endpoint, parse_endpoint

@@ -3,17 +3,14 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from filterd.admin.doctor.finding import Finding, warning
 from filterd.errors import UnavailableError
 
 
 def find_tool(name: str) -> str | None:
-    return shutil.which(
-        name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/usr/local/sbin"
-    )
+    path = os.environ.get("PATH", os.defpath)
+    return shutil.which(name, path=f"{path}:/usr/sbin:/usr/local/sbin")
 
 
 def ask(*argv: str) -> str:
@@ -35,12 +32,3 @@ def is_running(pid_file: Path) -> bool:
     except (OSError, ValueError):
         return False
     return True
-
-
-def as_unused(name: str, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """A server that is installed but stopped may be no part of this site, so it fails nothing."""
-    for finding in findings:
-        if finding.level == "problem":
-            yield warning(f"{finding.text} ({name} is not running)", finding.cure)
-        else:
-            yield finding

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from filterd.admin.doctor.finding import Finding, ok, problem, skipped, warning
 from filterd.admin.doctor.health import ANSWER_SECONDS
-from filterd.admin.doctor.site import Site
+from filterd.admin.doctor.site import Finding, Site, ok, problem, skipped, warning
 from filterd.config import parse_endpoint
 from filterd.delivery.client import Client, NextHop, probe
 from filterd.errors import UnavailableError

@@ -5,10 +5,8 @@ import heapq
 import itertools
 from collections.abc import Iterator
 
-from filterd.admin.doctor.finding import Finding, ok, skipped, warning
-from filterd.admin.doctor.postconf import Postfix
-from filterd.admin.doctor.postfix import own_hooks
-from filterd.admin.doctor.site import Site
+from filterd.admin.doctor.postfix import Postfix, own_hooks
+from filterd.admin.doctor.site import Finding, Site, ok, skipped, warning
 from filterd.mailbox.maildir import list_files
 from filterd.mailbox.template import MaildirTemplate
 from filterd.message.parsing import parse

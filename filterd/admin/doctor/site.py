@@ -1,4 +1,4 @@
-"""What every check starts from: the settings, the running daemon, and the account it runs as."""
+"""What every check starts from (the settings, the daemon and its account), and what it reports."""
 
 import contextlib
 import grp
@@ -6,14 +6,48 @@ import os
 import pwd
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from filterd.config import Endpoint, Settings, parse_endpoint
+from filterd.errors import FilterdError
 from filterd.store.state import State
 
+# A problem means that mail is, or will be, held up, bounced or left unfiltered.
+Level = Literal["ok", "skipped", "warning", "problem"]
+
 SERVICE_STATE = "/var/lib/filterd"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    level: Level
+    text: str
+    cure: str = ""
+
+    @classmethod
+    def from_error(cls, error: FilterdError | str, level: Level = "problem") -> "Finding":
+        """Errors read "cause; cure"."""
+        text, _, cure = str(error).partition("; ")
+        return cls(level, text, cure)
+
+
+def ok(text: str) -> Finding:
+    """Shown only if the check finds no fault."""
+    return Finding("ok", text)
+
+
+def skipped(text: str) -> Finding:
+    return Finding("skipped", text)
+
+
+def warning(text: str, cure: str) -> Finding:
+    return Finding("warning", text, cure)
+
+
+def problem(text: str, cure: str) -> Finding:
+    return Finding("problem", text, cure)
 
 
 @dataclass(frozen=True, slots=True)
