@@ -1,8 +1,11 @@
 """From settings to the sockets that serve them. A reload keeps each socket that it still needs."""
 
 import contextlib
+import errno
+import ipaddress
 import os
 import socket
+import stat
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,11 +13,18 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from filterd.config import DOORS, Endpoint, Settings, check_settings, parse_endpoint
-from filterd.daemon.sockets import address_of, bind, reaches
-from filterd.errors import ConfigError
+from filterd.errors import ConfigError, UnavailableError
 from filterd.mailbox.template import MaildirTemplate
 
 _DEFAULT_LISTEN = Settings().listen
+
+_BACKLOG = 4096  # Connections wait here through a restart or the first learning.
+_CURES = {
+    errno.EADDRINUSE: "stop the program that listens there, or choose another address",
+    errno.EACCES: "choose a port above 1023, or a folder that this account may write in",
+    errno.ENOENT: "make the socket's folder first",
+    errno.EEXIST: "it is not a socket, so move it away or choose another path",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +93,10 @@ class Planner:
         listeners = []
         for name, sock in self._activated:
             named = {"metrics": "http", **{door: door for door in DOORS}}.get(name, spare_protocol)
-            match = next((one for one in wanted if reaches(one, address_of(sock, ""))), None)
+            match = next((one for one in wanted if reaches(one, _address_of(sock, ""))), None)
             if match:
                 wanted.remove(match)
-            listeners.append(Listener(address_of(sock, match.protocol if match else named), sock))
+            listeners.append(Listener(_address_of(sock, match.protocol if match else named), sock))
 
         # Checked before anything is bound, and with systemd's sockets, which may be off loopback.
         endpoints = [listener.endpoint for listener in listeners] + wanted
@@ -99,7 +109,7 @@ class Planner:
             sock = self._socket_for(endpoint, len(listeners))
             if any(listener.sock is sock for listener in listeners):
                 raise ConfigError(f"the address of {endpoint} is named twice; give each its own")
-            listeners.append(Listener(address_of(sock, endpoint.protocol), sock))
+            listeners.append(Listener(_address_of(sock, endpoint.protocol), sock))
         doors = tuple(one for one in listeners if one.endpoint.protocol in DOORS)
         return Plan(settings, doors, next((one for one in listeners if one not in doors), None))
 
@@ -107,7 +117,7 @@ class Planner:
         # Port 0 asks for any free port, so only their order tells two such listeners apart.
         key = endpoint.host, endpoint.port or (0 if endpoint.path else -position), endpoint.path
         if key not in self._bound:
-            self._bound[key] = bind(endpoint)
+            self._bound[key] = _bind(endpoint)
         return self._bound[key]
 
     @property
@@ -123,3 +133,72 @@ class Planner:
                     with contextlib.suppress(OSError):
                         os.unlink(path)
                 sock.close()
+
+
+def _bind(endpoint: Endpoint) -> socket.socket:
+    try:
+        if endpoint.path:
+            return _bind_path(endpoint.path)
+        family, address = min(_resolve(endpoint))  # IPv4 first, which every client tries.
+        return socket.create_server((address, endpoint.port), family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error
+        cure = _CURES.get(number, "name an address of this machine")
+        raise UnavailableError(f"cannot listen on {endpoint}: {cause}; {cure}") from None
+
+
+def _bind_path(path: str) -> socket.socket:
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISSOCK(os.lstat(path).st_mode):
+            raise OSError(errno.EEXIST, path)
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            if probe.connect_ex(path) == errno.ECONNREFUSED:
+                os.unlink(path)  # Left by a daemon that was killed.
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        sock.bind(path)
+        # As open as a loopback port, so that any MTA's account connects. The folder limits it.
+        os.chmod(path, 0o666)
+        sock.listen(_BACKLOG)
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+def _address_of(sock: socket.socket, protocol: str) -> Endpoint:
+    address = sock.getsockname()
+    if sock.family == socket.AF_UNIX:
+        return Endpoint(protocol, path=os.fsdecode(address).replace("\0", "@"))
+    return Endpoint(protocol, address[0], address[1])
+
+
+def reaches(target: Endpoint, listener: Endpoint) -> bool:
+    """Whether a connection to `target` would arrive at `listener`."""
+    if target.path or listener.path:
+        both = target.path and listener.path
+        return bool(both) and os.path.realpath(target.path) == os.path.realpath(listener.path)
+    if target.port != listener.port or not target.port:
+        return False
+    try:
+        targets, listeners = _resolve(target), _resolve(listener)
+    except (OSError, UnicodeError):
+        return target.host == listener.host
+    wildcards = {family for family, host in listeners if ipaddress.ip_address(host).is_unspecified}
+    return bool(targets & listeners) or any(
+        family in wildcards and _is_ours(family, host) for family, host in targets
+    )
+
+
+def _resolve(endpoint: Endpoint) -> set[tuple[socket.AddressFamily, str]]:
+    found = socket.getaddrinfo(endpoint.host, endpoint.port, type=socket.SOCK_STREAM)
+    return {(family, str(address[0])) for family, _, _, _, address in found}
+
+
+def _is_ours(family: socket.AddressFamily, host: str) -> bool:
+    with contextlib.suppress(OSError), socket.socket(family) as trial:
+        trial.bind((host, 0))
+        return True
+    return False

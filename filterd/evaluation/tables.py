@@ -3,21 +3,30 @@
 Whatever could be read in two ways raises InputError, with the line and the cure.
 """
 
+import contextlib
+import csv
 import difflib
+import functools
+import io
 import re
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import webencodings
 
 from filterd.errors import InputError
-from filterd.evaluation.records import TableRecord, label_counts, split_records
 
 _LABEL_NAMES = {"label", "class", "category", "target", "type", "spam", "is_spam", "sentiment"}
 _TEXT_NAMES = {"text", "message", "body", "subject", "content", "sms", "review", "sentence"}
 _WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _TWO_WORDS = re.compile(r"[^\W\d]\S*\s+\S*[^\W\d]|[^\x00-\u024f]{4}")  # Or a script with no spaces.
+
+_DELIMITERS = "\t,;|"
+_WORDS = {"spam": True, "true": True, "ham": False, "false": False, "not spam": False}
+_NUMBER = re.compile(r"([01])(?:[.,]0+)?(?:e\+?0+)?")  # As a spreadsheet may format it.
+_reader = functools.partial(csv.reader, strict=True, skipinitialspace=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +51,24 @@ class Table:
     heading: tuple[int, ...]  # The lines taken for a title or a header.
 
 
+@dataclass(frozen=True, slots=True)
+class TableRecord:
+    line: int
+    cells: tuple[str, ...]  # Without the empty cells that a spreadsheet pads a row with.
+
+    def cell(self, column: int) -> str:
+        return self.cells[column].strip() if -len(self.cells) <= column < len(self.cells) else ""
+
+    def label(self, column: int) -> bool | None:
+        """True for spam, False for ham, None if that cell holds no label."""
+        word = self.cell(column).strip("\"'").lower()
+        number = _NUMBER.fullmatch(word)
+        return number[1] == "1" if number else _WORDS.get(word)
+
+
 def read_table(data: bytes, options: TableOptions) -> Table:
-    records, delimiter = split_records(_decode(data, options.encoding))
-    counts = label_counts(records)
+    records, delimiter = _split_records(_decode(data, options.encoding))
+    counts = _label_counts(records)
     if not counts:
         shown = records[min(1, len(records) - 1) :][:1]
         where = "".join(f" (line {r.line} reads {_short(delimiter.join(r.cells))})" for r in shown)
@@ -86,6 +110,89 @@ def _decode(data: bytes, encoding: str) -> str:
             "or name its encoding, as in --encoding windows-1252"
         ) from None
     return text
+
+
+def _split_records(text: str) -> tuple[list[TableRecord], str]:
+    """The records that are not empty, and their delimiter. Raises InputError.
+
+    csv.Sniffer judges by punctuation, which prose is full of. Here the right reading is the one
+    that puts a label in most rows.
+    """
+    csv.field_size_limit(sys.maxsize)  # A cell may be a whole message.
+    lines = io.StringIO(text, newline=None).readlines()
+    readings = {
+        delimiter: _filled(_line_by_line(lines, delimiter))
+        for delimiter in _DELIMITERS
+        if delimiter in text
+    }
+    if not readings:
+        raise InputError("it has no columns; part text and label by a comma, semicolon or tab")
+    delimiter = max(
+        readings, key=lambda mark: max(_label_counts(readings[mark]).values(), default=0)
+    )
+    records = readings[delimiter]
+    labelled = [any(r.label(c) is not None for c in _columns(r)) for r in records]
+    # Where each line is a row, a quote that never closes is text, and must not swallow other rows.
+    # Only a title and a header may go without a label, and neither opens a quote that runs on.
+    first = labelled.index(True) if True in labelled else 0
+    above = lines[: records[first].line - 1] if records else []
+    if all(labelled[first:]) and not any(line.count('"') % 2 for line in above):
+        return records, delimiter
+    try:
+        return _filled(_quoted(lines, delimiter)), delimiter
+    except InputError:
+        if sum(labelled) > 0.9 * len(labelled):
+            return records, delimiter  # The few lines without a label are the fault to name.
+        raise
+
+
+def _label_counts(records: Sequence[TableRecord]) -> Counter[int]:
+    """How many labels each column holds. Column -1 is each record's last cell."""
+    return Counter(
+        column
+        for record in records
+        if len(record.cells) > 1
+        for column in _columns(record)
+        if record.label(column) is not None
+    )
+
+
+def _columns(record: TableRecord) -> range:
+    return range(-1, len(record.cells))
+
+
+def _filled(rows: Iterator[tuple[int, list[str]]]) -> list[TableRecord]:
+    records = []
+    for line, cells in rows:
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            records.append(TableRecord(line, tuple(cells)))
+    return records
+
+
+def _line_by_line(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(lines, 1):
+        cells = line.rstrip("\n").split(delimiter)
+        if '"' in line:
+            with contextlib.suppress(csv.Error):
+                cells = next(_reader([line], delimiter=delimiter))
+        yield number, cells
+
+
+def _quoted(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """RFC 4180: a quoted cell may hold line breaks."""
+    reader = _reader(lines, delimiter=delimiter)
+    start = 1
+    try:
+        for cells in reader:
+            yield start, cells
+            start = reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            f"the row at line {start} opens a quote that does not close at the end of its cell; "
+            'close it, and write any quote inside it twice ("")'
+        ) from None
 
 
 def _split_heading(
@@ -143,7 +250,7 @@ def _find_column(wanted: str, names: Sequence[str]) -> int:
 
 
 def _label_column(body: Sequence[TableRecord], names: Sequence[str], fullest: int) -> int:
-    counts = label_counts(body)
+    counts = _label_counts(body)
     # One mistyped label must be reported, and not hand the choice to another column.
     rivals = [c for c in sorted(counts) if c >= 0 and counts[c] >= 0.9 * counts[fullest]]
     if fullest < 0 or not rivals:

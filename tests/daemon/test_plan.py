@@ -3,8 +3,7 @@ import socket
 import pytest
 
 from filterd.config import Settings, parse_endpoint
-from filterd.daemon.plan import Planner
-from filterd.daemon.sockets import reaches
+from filterd.daemon.plan import Planner, reaches
 from filterd.errors import ConfigError, UnavailableError
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from filterd.admin.doctor.neighbours import ask, is_running
 from filterd.admin.doctor.site import Finding, Site, ok, problem, warning
 from filterd.config import Endpoint, parse_endpoint
-from filterd.daemon.sockets import reaches
+from filterd.daemon.plan import reaches
 
 _TRANSPORTS = (
     "virtual_transport", "mailbox_transport", "local_transport", "fallback_transport",
