@@ -1,6 +1,6 @@
 """A throw-away site for the demo: the real commands and daemon, on packaged example mail.
 
-The example mail is model-written. No config is read, and nothing outlives the temporary folder.
+The example mail is model-written. No config is read, and nothing is written outside `home`.
 """
 
 import contextlib
@@ -9,7 +9,6 @@ import os
 import smtplib
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -124,9 +123,3 @@ class DemoSite:
     def _failure(self, what: str) -> DemoError:
         last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
         return DemoError(f"{what}; its log ends: {last_words}" if last_words else what)
-
-
-@contextlib.contextmanager
-def temporary_site(overrides: Sequence[str]) -> Iterator[DemoSite]:
-    with tempfile.TemporaryDirectory(prefix="filterd-demo-") as home:
-        yield DemoSite(Path(home).absolute(), overrides)

@@ -2,10 +2,12 @@
 
 import signal
 import sys
+import tempfile
+from pathlib import Path
 
 import click
 
-from filterd.admin.demo import Delivery, DemoError, temporary_site
+from filterd.admin.demo import Delivery, DemoError, DemoSite
 from filterd.cli.common import safe, settings_options
 from filterd.config import FIT_SETTINGS
 
@@ -24,7 +26,8 @@ def command(config: str | None, state: str | None, overrides: tuple[str, ...]) -
     for number in signal.SIGTERM, signal.SIGHUP:  # Leave through the clean-up below.
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))
 
-    with temporary_site(overrides) as site:
+    with tempfile.TemporaryDirectory(prefix="filterd-demo-") as home:
+        site = DemoSite(Path(home).absolute(), overrides)
         _step("1. Learning the example mail (model-written) into a temporary state")
         ham, spam = site.learn()
         click.echo(f"   {ham} ham and {spam} spam")

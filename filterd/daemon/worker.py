@@ -20,23 +20,21 @@ from filterd.server.services import Services
 from filterd.store.state import State
 
 
-def work(plan: Plan, beat: float, log: Logger, report: Report, counters: CounterRow) -> None:
+def work(plan: Plan, beat: float, log: Logger, report: Report, row: CounterRow) -> None:
     """Serve until SIGTERM, reporting every `beat` seconds."""
-    uvloop.run(_serve(plan, counters, beat, log, report))
+    uvloop.run(_serve(plan, beat, log, report, row))
 
 
-async def _serve(
-    plan: Plan, counters: CounterRow, beat: float, log: Logger, report: Report
-) -> None:
+async def _serve(plan: Plan, beat: float, log: Logger, report: Report, row: CounterRow) -> None:
     settings, state = plan.settings, State(plan.settings.state)
 
     def observe(record: Record) -> None:
-        counters.add((record.door, record.result))
-        counters.add_duration(record.seconds)
-        counters.add("next_hop_failures", record.next_hop_failed)
+        row.add((record.door, record.result))
+        row.add_duration(record.seconds)
+        row.add("next_hop_failures", record.next_hop_failed)
         if judgement := record.judgement:
             is_final = record.result in ("delivered", "refused")
-            counters.add(judgement.shared.label, is_final)
+            row.add(judgement.shared.label, is_final)
             files = bool(settings.maildir) and record.door in ("smtp", "lmtp")
             results = [(to, v, files and v.action is Action.FOLDER) for to, v in record.verdicts]
             note_in_journal(state, judgement, results, is_final)

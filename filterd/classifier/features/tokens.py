@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,18 +71,12 @@ class Tokens:
         return cls(np.frombuffer(data, "<u4", size), np.frombuffer(data, np.uint8, size, 4 * size))
 
 
-class _Reading(NamedTuple):
-    body: list[str]
-    subject: list[str]
-    features: list[Feature]
-
-
 def tokenize(message: Message) -> Tokens:
-    reading = _read(message)
-    body, subject = _packed(reading.body), _packed(reading.subject)
+    body_chunks, subject_chunks, features = _read(message)
+    body, subject = _packed(body_chunks), _packed(subject_chunks)
     if len(body) > 4 * (_FIRST_TOKENS + _LAST_TOKENS):
         body = body[: 4 * _FIRST_TOKENS] + body[-4 * _LAST_TOKENS :]
-    packed = [reader[text] for reader, text in reading.features]
+    packed = [reader[text] for reader, text in features]
     packed += body, _as_opening(body[: 4 * _OPENING_TOKENS])
     packed.append(_as_subject(subject[: 4 * _SUBJECT_TOKENS]))
     every = np.frombuffer(bytearray().join(packed), _HASH)
@@ -99,10 +92,10 @@ def tokenize(message: Message) -> Tokens:
 
 def token_names(message: Message) -> dict[int, str]:
     """A readable name for each of the message's hashes."""
-    reading = _read(message)
-    body = [token for chunk in reading.body for token in read_chunk.read(chunk)]
-    subject = [token for chunk in reading.subject for token in read_chunk.read(chunk)]
-    others = [token for reader, text in reading.features for token in reader.read(text)]
+    body_chunks, subject_chunks, features = _read(message)
+    body = [token for chunk in body_chunks for token in read_chunk.read(chunk)]
+    subject = [token for chunk in subject_chunks for token in read_chunk.read(chunk)]
+    others = [token for reader, text in features for token in reader.read(text)]
     names: dict[int, str] = {}
     for prefix, tokens, packed in (
         ("", body + others, pack(body + others)),
@@ -124,7 +117,8 @@ def _packed(text: list[str]) -> bytes:
     return b"".join(map(read_chunk.__getitem__, text))
 
 
-def _read(message: Message) -> _Reading:
+def _read(message: Message) -> tuple[list[str], list[str], list[Feature]]:
+    """The body's chunks, the subject's chunks, and every other feature."""
     features = header_features(message) + _part_features(message)
     shown = [(part, text) for part, text in message.texts if part.shown]
     pages = sum(part.type == "text/html" for part, _ in shown)
@@ -147,7 +141,7 @@ def _read(message: Message) -> _Reading:
         features.append((_habit, "subject:reply" if threaded else "subject:reply-to-nothing"))
     if "     " in subject:
         features.append((_habit, "subject:gap"))
-    return _Reading(chunks("\n".join(texts)), chunks(subject), features)
+    return chunks("\n".join(texts)), chunks(subject), features
 
 
 def _part_features(message: Message) -> list[Feature]:

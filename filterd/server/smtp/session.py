@@ -18,13 +18,7 @@ from filterd.net.envelope import OK, TRY_LATER, Reply, Sender, encode
 from filterd.net.stream import Hangup, PeerError, Silence, Stopping, Stream
 from filterd.server.record import Record
 from filterd.server.services import Services
-from filterd.server.smtp.codec import (
-    XFORWARD_ATTRIBUTES,
-    DataReader,
-    declared_size,
-    parse_address,
-    parse_xforward,
-)
+from filterd.server.smtp import codec
 from filterd.server.smtp.transaction import Transaction
 
 # RFC 5321 asks for 512 bytes and each extension adds some; Postfix allows 2,048.
@@ -169,7 +163,7 @@ class _Session(SMTP):
             "8BITMIME",
             "SMTPUTF8",
             "ENHANCEDSTATUSCODES",
-            " ".join(("XFORWARD", *XFORWARD_ATTRIBUTES)),
+            " ".join(("XFORWARD", *codec.XFORWARD_ATTRIBUTES)),
         ]
         # To offer DSN is to promise the notices, and a mailbox sends none.
         if services.next_hop and services.next_hop.endpoint.protocol == "smtp":
@@ -198,7 +192,7 @@ class _Session(SMTP):
     async def smtp_XFORWARD(self, arg: str | None) -> None:
         if self._transaction:
             return self._answer(Reply(503, "5.5.1 XFORWARD comes before MAIL"))
-        if not (attributes := parse_xforward(arg or "")):
+        if not (attributes := codec.parse_xforward(arg or "")):
             return self._answer(Reply(501, "5.5.4 Syntax: XFORWARD attribute=value"))
         self._forwarded |= attributes
         return self._answer(OK)
@@ -207,13 +201,13 @@ class _Session(SMTP):
         if not self._greeted or self._transaction:
             problem = "Nested MAIL command" if self._greeted else "Say hello first"
             return self._answer(Reply(503, f"5.5.1 {problem}"))
-        if not (sender := parse_address("FROM:", arg or "")):
+        if not (sender := codec.parse_address("FROM:", arg or "")):
             return self._answer(Reply(501, "5.5.4 Syntax: MAIL FROM:<address>"))
         record = Record(self._door, self._client, sender.address)
         if not self._way_out:
             record.error = "neither relay nor maildir is set, so mail has nowhere to go"
             reply = TRY_LATER
-        elif declared_size(sender) > self._services.settings.max_message_size:
+        elif codec.declared_size(sender) > self._services.settings.max_message_size:
             reply = self._services.too_large
         else:
             origin = Sender(sender, self._forwarded)
@@ -230,7 +224,7 @@ class _Session(SMTP):
     async def smtp_RCPT(self, arg: str | None) -> None:
         if not self._transaction:
             return self._answer_out_of_order("MAIL comes first")
-        if not (recipient := parse_address("TO:", arg or "")):
+        if not (recipient := codec.parse_address("TO:", arg or "")):
             return self._answer(Reply(501, "5.5.4 Syntax: RCPT TO:<address>"))
         return self._answer_step(await self._transaction.add(recipient))
 
@@ -240,7 +234,7 @@ class _Session(SMTP):
         self._answer(Reply(354, "End data with <CR><LF>.<CR><LF>"))
         self._in_data = True
         with contextlib.closing(self._services.new_spool()) as spool:
-            reader, rest = DataReader(), None
+            reader, rest = codec.DataReader(), None
             while rest is None:
                 content, rest = reader.feed(await self._stream.read())
                 spool.write(content)
