@@ -9,7 +9,7 @@ import numpy as np
 from filterd.classifier import calibration
 from filterd.classifier.folds import assign_folds, families, splits
 from filterd.classifier.model import Example, Model
-from filterd.classifier.svm import Learner
+from filterd.classifier.svm import SvmFitter
 from filterd.classifier.table import Floats, Mask
 from filterd.classifier.textbook import fit_textbook
 from filterd.classifier.vocabulary import Vocabulary
@@ -59,14 +59,18 @@ def _fit_nbsvm(
 ) -> Model:
     family = families(examples)
     chosen, scores = _working_set(examples, spam, settings, vocabulary)
-    learner = Learner(_some(examples, chosen), vocabulary, settings.smoothing)
+    learner = SvmFitter(_some(examples, chosen), vocabulary, settings.smoothing)
     folds = assign_folds(family, spam)[chosen]
+    copies = np.bincount(2 * family + spam, minlength=2 * len(spam))
+    # Copies of a text share a fold, so only their labels can show that one of them is wrong.
+    outvoted = copies[2 * family + ~spam] >= _REGULAR * copies[2 * family + spam]
+    outvoted &= min((~outvoted & own).sum() / own.sum() for own in (spam, ~spam)) > 0.5
     regular = _from_regular_senders(examples)
     believed = plausible = np.ones_like(spam)
     # Wrong labels blur the scores that reveal them, so look again until the doubts settle.
     for _ in range(_MOST_LOOKS):
         scores[chosen] = _out_of_fold(learner, folds, spam[chosen], believed[chosen])
-        before, plausible = plausible, ~calibration.doubtful(scores, spam, plausible)
+        before, plausible = plausible, ~(calibration.doubtful(scores, spam, plausible) | outvoted)
         believed = plausible | regular
         if believed.all() or (before != plausible).sum() <= (~before).sum() / 8:
             break
@@ -74,7 +78,7 @@ def _fit_nbsvm(
 
     # A text that came a thousand times is one piece of evidence on where the threshold belongs.
     counted = np.zeros_like(spam)
-    counted[np.unique(2 * family + spam, return_index=True)[1]] = True
+    counted[np.unique(4 * family + 2 * plausible + spam, return_index=True)[1]] = True
     threshold = calibration.threshold(
         scores[counted & plausible & ~spam],
         scores[counted & plausible & spam],
@@ -87,7 +91,8 @@ def _fit_nbsvm(
     kept = _weightiest(weights)
     model = Model.of("nbsvm", learner.hashes[kept], weights[kept], bias - threshold)
     doubted = frozenset(example.key for example in _some(examples, ~believed))
-    return _with_errors(replace(model, slope=slope, offset=offset, doubted=doubted), margins, spam)
+    model = replace(model, slope=slope, offset=offset, doubted=doubted)
+    return _with_errors(model, margins[counted[plausible]], spam[counted[plausible]])
 
 
 def _from_regular_senders(examples: list[Example]) -> Mask:
@@ -111,7 +116,7 @@ def _working_set(
     if lengths.sum() <= MAX_SVM_TOKENS:
         return np.ones_like(spam), scores
     chosen = _sample(spam, int(MAX_SVM_TOKENS / lengths.mean() / 3))
-    pilot = Learner(_some(examples, chosen), vocabulary, settings.smoothing)
+    pilot = SvmFitter(_some(examples, chosen), vocabulary, settings.smoothing)
     weights, bias, _ = pilot.fit(np.ones(chosen.sum(), bool))
     scores[~chosen] = _margins(
         Model.of("nbsvm", pilot.hashes, weights, bias), _some(examples, ~chosen)
@@ -122,7 +127,7 @@ def _working_set(
     return chosen, scores
 
 
-def _out_of_fold(learner: Learner, folds: np.ndarray, spam: Mask, believed: Mask) -> Floats:
+def _out_of_fold(learner: SvmFitter, folds: np.ndarray, spam: Mask, believed: Mask) -> Floats:
     scores = np.full(len(spam), np.nan)
     for rest, held in splits(folds, spam, believed):
         scores[held] = learner.fit(rest)[2][held]

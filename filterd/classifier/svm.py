@@ -56,7 +56,7 @@ _PSEUDO_COUNT = 0.5
 _FEW_EXAMPLES = 150  # With a class this small, a view discounts innocence only half as much.
 
 
-class Learner:
+class SvmFitter:
     """Holds the examples as matrices, so that fits on many subsets of them are cheap."""
 
     def __init__(

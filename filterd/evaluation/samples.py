@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import xxhash
 
 from filterd.classifier.features.tokens import tokenize
+from filterd.classifier.labels import sender_of
 from filterd.classifier.model import Example
 from filterd.message.key import message_key
 from filterd.message.parsing import Message, parse, plain_message
@@ -38,7 +39,7 @@ class MailSampler:
 
     def sample(self, raw: bytes, spam: bool, source: str) -> Sample:
         message = parse(raw)
-        example = Example(tokenize(message), spam, message_key(raw))
+        example = Example(tokenize(message), spam, message_key(raw), sender_of(message))
         kept = raw[:_KEPT_OF_MESSAGE] if self._budget[spam] > 0 else b""
         self._budget[spam] -= len(kept)
         return Sample(example, source, excerpt(message.header("subject")), kept)

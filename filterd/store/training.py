@@ -35,7 +35,8 @@ def overlay_labels(database: Database, owner: str) -> tuple[list[Label], Counter
             f"AND sender IN ({slots(senders)})) AS h WHERE place <= ? ORDER BY place, key LIMIT ?",
             *(owner, *senders, SENDER_LIMIT, OVERLAY_LIMIT),
         )
-    for sort in "spam = 0", "spam = 1", "id IN (SELECT id FROM left_out)":
+    # The site's own spam is in the site model in full.
+    for sort in ("spam = 0", "id IN (SELECT id FROM left_out)", "spam = 1")[: 3 if owner else 2]:
         rows += database.run(f"{own} {sort} {_NEWEST} LIMIT ?", owner, OVERLAY_LIMIT)
     counts = database.run(
         "SELECT sender, spam, COUNT(*) FROM labels WHERE retired IS NULL AND owner = ? "
