@@ -65,13 +65,14 @@ def _fit_nbsvm(
     # Copies of a text share a fold, so only their labels can show that one of them is wrong.
     outvoted = copies[2 * family + ~spam] >= _REGULAR * copies[2 * family + spam]
     outvoted &= min((~outvoted & own).sum() / own.sum() for own in (spam, ~spam)) > 0.5
-    regular = _from_regular_senders(examples)
+    is_campaign = spam & ~outvoted & (copies[2 * family + 1] >= _REGULAR)
+    borne_out = is_campaign | _from_regular_senders(examples)
     believed = plausible = np.ones_like(spam)
     # Wrong labels blur the scores that reveal them, so look again until the doubts settle.
     for _ in range(_MOST_LOOKS):
         scores[chosen] = _out_of_fold(learner, folds, spam[chosen], believed[chosen])
         before, plausible = plausible, ~(calibration.doubtful(scores, spam, plausible) | outvoted)
-        believed = plausible | regular
+        believed = plausible | borne_out
         if believed.all() or (before != plausible).sum() <= (~before).sum() / 8:
             break
     weights, bias, _ = learner.fit(believed[chosen])
@@ -82,7 +83,6 @@ def _fit_nbsvm(
     threshold = calibration.threshold(
         scores[counted & plausible & ~spam],
         scores[counted & plausible & spam],
-        int((counted & ~plausible & ~spam).sum()),
         settings.ham_loss,
         cautious=learner.reads_headers,
     )

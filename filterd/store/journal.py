@@ -20,7 +20,7 @@ from filterd.config import DAY, Settings
 from filterd.errors import StoreError
 from filterd.message.address import Identity
 from filterd.store.database import Database, batches, slots
-from filterd.store.sqlite import SQLite
+from filterd.store.sqlite import DamagedError, SQLite
 from filterd.store.state import State
 
 # Not among the ledger's tables, so that no backup has it.
@@ -76,22 +76,28 @@ class Journal:
 
     def __init__(self, ledger: Database, state: State, settings: Settings) -> None:
         self._ledger, self._state, self._settings = ledger, state, settings
-        self.is_readable = os.access(state.spool, os.R_OK | os.W_OK)
+        self.is_readable = os.access(state.spool, os.R_OK | os.W_OK) and state.spool.is_file()
 
     @contextlib.contextmanager
     def _database(self) -> Iterator[Database]:
         with contextlib.ExitStack() as stack:
             database = self._ledger
             if not self._settings.database:
-                path = self._state.spool.with_name("journal.db")
-                database = stack.enter_context(
-                    contextlib.closing(SQLite.at(path, self._state, 0o600))
-                )
+                database = stack.enter_context(contextlib.closing(self._file()))
             if not database.has_table("journal"):
                 with database.writing():
                     for statement in _SCHEMA.split(";"):
                         database.run(statement)
             yield database
+
+    def _file(self) -> SQLite:
+        path = self._state.spool.with_name("journal.db")
+        try:
+            return SQLite.at(path, self._state, 0o600)
+        except DamagedError:  # Learning does without a lost journal, but not beside a broken one.
+            for part in path.parent.glob("journal.db*"):
+                part.unlink(missing_ok=True)
+            return SQLite.at(path, self._state, 0o600)
 
     def load(self) -> None:
         """Take in what the spool holds, count it, and drop what is past `journal_days`."""

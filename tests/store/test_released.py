@@ -5,6 +5,7 @@ junked newsletter; run 3, a wrong label, undone.
 """
 
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,11 @@ from filterd.admin.backup import restore
 from filterd.config import load_settings
 from filterd.store import reports
 from filterd.store.connection import open_store
+from tests.store.slipped import write_mailboxes
 from tests.support.mail import ham, newsletter, spam
 from tests.support.site import Site
 
-RELEASED = sorted(Path(__file__).with_name("released").iterdir())
+RELEASED = sorted(Path(__file__).with_name("released").glob("format-*"))
 
 
 def assert_whole(settings):
@@ -46,3 +48,28 @@ def test_its_backup_restores(release, state, database):
     settings = load_settings(state=str(state), database=database)
     restore(settings, release / "backup", force=False)
     assert_whole(settings)
+
+
+def test_a_site_that_format_1_switched_off_recovers_and_what_was_gone_stays_gone(
+    state, database, tmp_path
+):
+    settings = load_settings(state=str(state), database=database)
+    restore(settings, RELEASED[0].with_name("slipped-1.backup"), force=False)
+    write_mailboxes(tmp_path / "another disk")
+    with open_store(settings) as store:
+        site = Site(settings, store)
+        assert site.verdict(spam(999)).label == "unscored"
+        for user in "cy", "bo", "ann":
+            site.scan(tmp_path / "another disk" / user, user)
+        site.refit()
+        assert reports.counts_by_owner(store.database) == {"ann": (12, 30), "bo": (12, 8)}
+        assert [run.undone for run in reports.runs(store.database)] == [True, True, False]
+        assert [site.verdict(raw).label for raw in (ham(999), spam(999))] == ["ham", "spam"]
+
+
+def test_format_1_counted_messages_in_files(state, filterd):
+    shutil.copytree(RELEASED[0] / "state", state)
+    (state / "tally").mkdir()
+    (state / "tally" / f"{int(time.time()) // 86_400}.spam").write_text("...")
+    assert filterd.json("check", "-u", "alice", stdin=newsletter(1))[0]["verdict"] == "spam"
+    assert filterd.json("status")[0]["days"][-1]["spam"] == 3

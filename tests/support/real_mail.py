@@ -39,6 +39,10 @@ def spam():
     return _read("spamassassin", "spam*/*")
 
 
+def ham_of_today():
+    return _read("today", "talk/*/*", "campaigns/*/*")
+
+
 def phishing():
     return _read("today", "phishing/*/*")
 

@@ -1,0 +1,139 @@
+"""Each of these fails, on real mail, if the mechanism that it names is taken out."""
+
+import re
+import time
+
+import pytest
+
+from filterd.classifier import consensus
+from filterd.config import load_settings
+from filterd.store import upkeep
+from filterd.store.connection import open_store
+from tests.support import real_mail
+from tests.support.cli import Filterd
+from tests.support.site import Site
+
+
+@pytest.fixture
+def site(state):
+    real_mail.ham()
+    settings = load_settings(state=str(state))
+    with open_store(settings) as store:
+        yield Site(settings, store)
+
+
+def share_out(site, users=("a", "b", "c"), ham=900, spam=450):
+    for number, user in enumerate(users):
+        site.learn(real_mail.ham()[number : ham : len(users)], False, user)
+        site.learn(real_mail.spam()[number : spam : len(users)], True, user)
+
+
+def junked(site, mails, user="bystander"):
+    return sum(site.verdict(raw, user).is_spam for raw in mails)
+
+
+def test_a_hoarder_of_old_mail_weighs_no_more_than_the_others(site, monkeypatch):
+    share_out(site, ["hoarder"], 3000, 1500)
+    for number, user in enumerate("ab"):
+        site.learn(real_mail.ham_of_today()[number:100:2], False, user)
+        site.learn(real_mail.phishing()[number:100:2], True, user)
+    site.refit()
+    capped = junked(site, real_mail.phishing()[-500:])
+    monkeypatch.setattr(consensus, "FULL_WEIGHT_LABELS", 10**9)
+    site.learn(real_mail.ham()[-1:], False, "a")
+    site.refit()
+    assert capped > junked(site, real_mail.phishing()[-500:]) + 5
+
+
+@pytest.mark.parametrize("majority", [True, False])
+def test_on_one_message_the_majority_wins(site, majority):
+    share_out(site)
+    disputed = real_mail.phishing()[:40]
+    for user, spam in ("a", not majority), ("b", majority), ("c", majority):
+        site.learn(disputed, spam, user)
+    site.refit()
+    assert (junked(site, disputed) > 20) is majority
+
+
+def test_two_users_do_not_junk_a_sender_whom_more_labels_call_good(site):
+    share_out(site)
+    numbers = real_mail.campaigns("info@kamalaharris.org")
+    site.learn(numbers[:12], False, "c")
+    site.learn(numbers[12:18], True, "a")
+    site.learn(numbers[18:24], True, "b")
+    site.refit()
+    assert (junked(site, numbers[12:]), junked(site, numbers[24:], "a")) == (0, 1)
+    assert max(site.verdict(raw, "bystander").score for raw in numbers[12:24]) < 2
+
+
+def test_users_with_many_wrong_labels_are_vetted_by_the_others(site):
+    for number, user in enumerate("abc"):
+        site.learn(real_mail.ham()[number:999:3], False, user)
+        site.learn(real_mail.spam()[number:500:3], user == "c", user)
+    site.refit()
+    assert junked(site, real_mail.spam()[-300:], "c") > 225
+
+
+def test_a_second_users_correction_counts_however_large_the_site(site, monkeypatch):
+    monkeypatch.setattr(consensus, "HELD_OUT_LABELS", 40)
+    share_out(site)
+    mails = [real_mail.cold_mail(number) for number in range(20)]
+    site.learn(mails[:6], True, "a")
+    site.refit()
+    alone = site.verdict(mails[-1], "bystander").margin
+    site.learn(mails[6:12], True, "b")
+    site.refit()
+    assert site.verdict(mails[-1], "bystander").margin > alone + 0.5
+
+
+def test_a_bulk_sender_is_one_sender_under_all_its_numbered_addresses(site):
+    numbers = [
+        re.sub(rb"(?m)^From: .*", b"From: Julian <bounce-%d@news.example>" % (90210 + n), raw)
+        for n, raw in enumerate(real_mail.campaigns("info@julianforthefuture.com"))
+    ]
+    share_out(site)
+    site.learn(numbers[:12] + real_mail.ham()[-30:], False, "a")
+    site.learn(numbers[12:13], True, "a")
+    site.refit()
+    assert junked(site, numbers[13:], "a") == len(numbers[13:])
+
+
+def test_a_few_wrong_labels_too_mild_to_doubt_do_not_set_the_threshold(site):
+    share_out(site, [""], 1000, 500)
+    site.refit()
+    before = junked(site, real_mail.spam()[-300:])
+    unseen = sorted(real_mail.spam()[500:1000], key=lambda raw: site.verdict(raw).margin)
+    site.learn(unseen[100:105], False)
+    site.refit()
+    assert junked(site, real_mail.spam()[-300:]) > before - 15
+
+
+def test_a_slip_on_one_copy_of_a_campaign_is_outvoted(site):
+    share_out(site, [""])
+    copies = [real_mail.cold_mail(1).replace(b"outreach1", b"outreach%d" % n) for n in range(40)]
+    site.learn(copies[:30], True)
+    site.learn(copies[30:31], False)
+    site.refit()
+    assert site.store.models.live_site().header.left_out == 1
+
+
+def test_a_refit_tidies_the_ledger_once_a_day(site, monkeypatch):
+    share_out(site, [""], 100, 100)
+    site.store.ledger.set_undone(True, site.learn(real_mail.spam()[200:230], True))
+    site.refit()
+    assert site.store.database.run("SELECT COUNT(*) FROM labels") == [(230,)]
+    later = time.time() + (upkeep.HISTORY_DAYS + 1) * 86_400
+    monkeypatch.setattr(time, "time", lambda: later)
+    site.refit()
+    assert site.store.database.run("SELECT COUNT(*) FROM labels") == [(200,)]
+
+
+def test_every_node_sees_what_each_has_scored(tmp_path, postgres_server):
+    setting = f"database={postgres_server.new_database()}"
+    first, second = (Filterd(tmp_path / name, "-o", setting) for name in ("first", "second"))
+    for node, mails in (first, real_mail.ham()[:2]), (second, real_mail.spam()[:1]):
+        node("status")
+        for raw in mails:
+            node("filter", stdin=raw)
+    first("status")
+    assert second.json("status")[0]["days"][-1]["scored"] == 3
