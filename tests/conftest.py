@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from filterd.config import load_settings
 from filterd.store.connection import open_store
-from tests.support import postgres
+from tests.support import corpora, postgres
 from tests.support.cli import Filterd
 from tests.support.mail import write_training_mail
 from tests.support.site import Site
@@ -18,7 +18,8 @@ settings.load_profile("seeded")
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    lacks_data = not corpora.DATA.is_dir() and "needs ../shared" in str(report.longrepr)
+    if report.skipped and os.environ.get("CI") and not lacks_data:
         report.outcome = "failed"
         report.longrepr = f"A skip fails in CI: {report.longrepr}"
     return report

@@ -38,6 +38,19 @@ groups:
         annotations:
           summary: The ledger is away, refits fail, or a week of mail has brought no label. Run filterd doctor.
 
+      - alert: FilterdLearnerStalled
+        expr: max_over_time(filterd_learner_stalled[5m]) == 1 or filterd_learner_faults > 0
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: A learner has stalled, or cannot read a mailbox. Run filterd doctor.
+
+      - alert: FilterdErrorsJumped
+        expr: filterd_errors_jumped_run > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Expected errors jumped after run {{ $value | printf "%.0f" }}. If that was a slip, run filterd undo {{ $value | printf "%.0f" }}.
+
       # The ledger drops old and undone labels, so this is a gauge, and not one for increase().
       - alert: FilterdCorrectionsRising
         expr: >

@@ -7,7 +7,8 @@ import pytest
 
 from filterd.classifier import consensus
 from filterd.config import load_settings
-from filterd.store import upkeep
+from filterd.store import reports, upkeep
+from filterd.message.key import message_key
 from filterd.store.connection import open_store
 from tests.support import real_mail
 from tests.support.cli import Filterd
@@ -30,6 +31,11 @@ def share_out(site, users=("a", "b", "c"), ham=900, spam=450):
 
 def junked(site, mails, user="bystander"):
     return sum(site.verdict(raw, user).is_spam for raw in mails)
+
+
+def left_out(site, mails):
+    keys = {label.key for label in reports.labels_left_out(site.store.database)}
+    return sum(message_key(raw) in keys for raw in mails)
 
 
 def test_a_hoarder_of_old_mail_weighs_no_more_than_the_others(site, monkeypatch):
@@ -68,22 +74,22 @@ def test_two_users_do_not_junk_a_sender_whom_more_labels_call_good(site):
 
 def test_users_with_many_wrong_labels_are_vetted_by_the_others(site):
     for number, user in enumerate("abc"):
-        site.learn(real_mail.ham()[number:999:3], False, user)
-        site.learn(real_mail.spam()[number:500:3], user == "c", user)
+        site.learn(real_mail.ham_of_today()[number:800:3], False, user)
+        site.learn(real_mail.phishing()[number:500:3], user == "c", user)
     site.refit()
-    assert junked(site, real_mail.spam()[-300:], "c") > 225
+    assert junked(site, real_mail.phishing()[-300:], "c") > 247
 
 
 def test_a_second_users_correction_counts_however_large_the_site(site, monkeypatch):
     monkeypatch.setattr(consensus, "HELD_OUT_LABELS", 40)
     share_out(site)
-    mails = [real_mail.cold_mail(number) for number in range(20)]
-    site.learn(mails[:6], True, "a")
+    mails = [real_mail.cold_mail(number) for number in range(8)]
+    site.learn(mails[:4], True, "a")
     site.refit()
-    alone = site.verdict(mails[-1], "bystander").margin
-    site.learn(mails[6:12], True, "b")
+    assert left_out(site, mails) == 4
+    site.learn(mails[4:], True, "b")
     site.refit()
-    assert site.verdict(mails[-1], "bystander").margin > alone + 0.5
+    assert left_out(site, mails) == 0
 
 
 def test_a_bulk_sender_is_one_sender_under_all_its_numbered_addresses(site):
@@ -93,9 +99,12 @@ def test_a_bulk_sender_is_one_sender_under_all_its_numbered_addresses(site):
     ]
     share_out(site)
     site.learn(numbers[:12] + real_mail.ham()[-30:], False, "a")
-    site.learn(numbers[12:13], True, "a")
+    site.learn(numbers[13:14], True, "a")
     site.refit()
-    assert junked(site, numbers[13:], "a") == len(numbers[13:])
+    assert junked(site, numbers[14:], "a") == len(numbers[14:])
+    site.learn(numbers[14:15], False, "a")
+    site.refit()
+    assert junked(site, numbers[14:], "a") == 0
 
 
 def test_a_few_wrong_labels_too_mild_to_doubt_do_not_set_the_threshold(site):
@@ -103,7 +112,7 @@ def test_a_few_wrong_labels_too_mild_to_doubt_do_not_set_the_threshold(site):
     site.refit()
     before = junked(site, real_mail.spam()[-300:])
     unseen = sorted(real_mail.spam()[500:1000], key=lambda raw: site.verdict(raw).margin)
-    site.learn(unseen[100:105], False)
+    site.learn(unseen[70:76], False)
     site.refit()
     assert junked(site, real_mail.spam()[-300:]) > before - 15
 
@@ -137,3 +146,11 @@ def test_every_node_sees_what_each_has_scored(tmp_path, postgres_server):
             node("filter", stdin=raw)
     first("status")
     assert second.json("status")[0]["days"][-1]["scored"] == 3
+
+
+def test_a_lone_newsletter_that_the_fit_doubts_still_holds_for_its_reader(site):
+    numbers = [real_mail.hacked(real_mail.receipt(n), real_mail.spam()[900] + b"%d" % n) for n in range(3)]
+    share_out(site, [""])
+    site.learn(numbers[:1] + real_mail.spam()[700:706] + real_mail.ham()[-30:], False)
+    site.refit()
+    assert (left_out(site, numbers), junked(site, numbers)) == (1, 0)

@@ -18,7 +18,7 @@ def data_file(name):
 
 
 def corpus(name):
-    """The folder of `spamassassin`, `modern-spam` or `formats`, unpacked once."""
+    """The folder of `spamassassin`, `modern-spam`, `today` or `formats`, unpacked once."""
     archive = data_file(f"{name}.tar.xz")
     if not (CACHE / name).is_dir():
         CACHE.mkdir(parents=True, exist_ok=True)
