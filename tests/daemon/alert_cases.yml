@@ -67,3 +67,22 @@ tests:
           - {labels: '{alertname="FilterdLearningStopped", instance="unfitted"}', value: 1}
           - {labels: '{alertname="FilterdLearningStopped", instance="untaught"}', value: 1}
           - {labels: '{alertname="FilterdCorrectionsRising", instance="worse"}', value: 1}
+
+  - name: a stalled learner, and a run to undo
+    interval: 1m
+    input_series:
+      - {series: 'filterd_learner_stalled{instance="hung"}', values: 0x5 1 0x5}
+      - {series: 'filterd_learner_stalled{instance="well"}', values: 0x10}
+      - {series: 'filterd_errors_jumped_run{instance="slip"}', values: 1234567x10}
+      - {series: 'filterd_errors_jumped_run{instance="well"}', values: 0x10}
+    alert_rule_test:
+      - alertname: FilterdLearnerStalled
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: hung, severity: warning}
+            exp_annotations: {summary: "A learner has stalled, or cannot read a mailbox. Run filterd doctor."}
+      - alertname: FilterdErrorsJumped
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: slip, severity: warning}
+            exp_annotations: {summary: "Expected errors jumped after run 1234567. If that was a slip, run filterd undo 1234567."}

@@ -7,8 +7,8 @@ import pytest
 
 from filterd.classifier import consensus
 from filterd.config import load_settings
-from filterd.store import reports, upkeep
 from filterd.message.key import message_key
+from filterd.store import reports, upkeep
 from filterd.store.connection import open_store
 from tests.support import real_mail
 from tests.support.cli import Filterd
@@ -149,7 +149,9 @@ def test_every_node_sees_what_each_has_scored(tmp_path, postgres_server):
 
 
 def test_a_lone_newsletter_that_the_fit_doubts_still_holds_for_its_reader(site):
-    numbers = [real_mail.hacked(real_mail.receipt(n), real_mail.spam()[900] + b"%d" % n) for n in range(3)]
+    numbers = [
+        real_mail.hacked(real_mail.receipt(n), real_mail.spam()[900] + b"%d" % n) for n in range(3)
+    ]
     share_out(site, [""])
     site.learn(numbers[:1] + real_mail.spam()[700:706] + real_mail.ham()[-30:], False)
     site.refit()
