@@ -39,7 +39,7 @@ groups:
           summary: The ledger is away, refits fail, or a week of mail has brought no label. Run filterd doctor.
 
       - alert: FilterdLearnerStalled
-        expr: max_over_time(filterd_learner_stalled[5m]) == 1 or filterd_learner_faults > 0
+        expr: max_over_time(filterd_learner_stalled[15m]) == 1 or filterd_learner_faults > 0
         for: 3m
         labels: {severity: warning}
         annotations:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from filterd.classifier.labels import Label
 from filterd.config import Settings
-from filterd.errors import FilterdError, InputError, UnreadableError
+from filterd.errors import FilterdError, InputError, StoreError, UnreadableError
 from filterd.filter.rules import Rules
 from filterd.learning.labelling import Labelled, labels_for, owner_named, record
 from filterd.learning.refit import refit
@@ -173,4 +173,8 @@ def erase(settings: Settings, user: str) -> tuple[str, int]:
             )
         refit(store, settings)
         store.database.scrub()
+        if not store.journal.is_readable and store.state.spool.exists():
+            raise StoreError(
+                f"the labels of {owner} are erased; to erase the journal too, use sudo"
+            )
     return owner, count

@@ -52,7 +52,7 @@ class ScanReport:
     changed: int = 0  # Messages whose class in the ledger changed.
     is_finished: bool = True  # Or its time ran out.
     wants_model: bool = False  # A folder looks like spam, and there is no model to ask.
-    has_unsettled: bool = False  # A file is still being written, or moved.
+    unsettled: set[int] = field(default_factory=set)  # Files still being written, or moved.
 
     def total(self, name: str) -> int:
         return sum(counts[name] for folder, counts in self.folders.items() if folder.role.teaches)
@@ -130,7 +130,7 @@ class _Scan:
         self._site = self.store.models.live_site()
         self._items: dict[Folder, list[Item]] = {}
         self._sides: dict[int, set[bool]] = {}  # On which each message lies now.
-        self._arrivals: set[int] = set()
+        self._new_names: set[int] = set()
         self._names: Counter[str] = Counter()
         self._rescued: set[Item] = set()
         self._writers: set[int] = set()  # Of good mail that this scan has met.
@@ -183,6 +183,8 @@ class _Scan:
                     continue
             sides = ("junk", "ham") if junk else ("ham", "junk")
             name, other = (fingerprint(folder.name, item.name, side) for side in sides)
+            if not message:
+                self._new_names.add(name)
             here = MessageState(junk, None, name=name, folder=folder.id)
             yield _Sighting(folder, file, History(self.now, folder.role, item, None, here, other))
 
@@ -203,7 +205,7 @@ class _Scan:
             if mark := {EncryptedError: ENCRYPTED, TooLargeError: TOO_LARGE}.get(type(error)):
                 self.index.note_file(sighting.file, mark)
             else:
-                self._report.has_unsettled = True
+                self._report.unsettled.add(sighting.file)
 
     def _identify(self, sighting: _Sighting) -> _Sighting:
         history = sighting.history
@@ -232,13 +234,11 @@ class _Scan:
             with self._tolerating(sighting):
                 before = index.states.get(sighting.message)
                 is_twin = before and before.junk != sighting.history.here.junk
-                if is_twin and sighting.message in self._arrivals:
-                    # First seen on both sides at once, so nobody knows which way it went.
+                if before and is_twin and before.name in self._new_names:
+                    # Both copies are new to the index, so nobody knows which way it went.
                     index.note_file(sighting.file, sighting.message)
                     continue
-                if before is None:
-                    self._arrivals.add(sighting.message)
-                elif (index.tokenizer or 1) < TOKENIZER_VERSION:
+                if before and (index.tokenizer or 1) < TOKENIZER_VERSION:
                     refreshed.append(label_for(self._fetch(sighting), self.mailbox.owner, False))
                 labels += self._settle(sighting, sighting.history._replace(before=before))
         corrections = [label for label in labels if label.origin is Origin.CORRECTION]
@@ -310,7 +310,7 @@ class _Scan:
             self.index.note_file(sighting.file, sighting.message)
             self.index.note_state(sighting.message, decision.state)
         else:
-            self._report.has_unsettled = True
+            self._report.unsettled.add(sighting.file)
         return labels
 
     def _is_correspondent(self, sender: int) -> bool:

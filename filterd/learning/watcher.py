@@ -26,12 +26,13 @@ class Watched:
     scan_at: float = 0.0  # In the order of these, scans are made. A change goes first.
     changing_since: float | None = None
     rests_until: float = 0.0
+    unsettled: set[int] = field(default_factory=set)
     retries: int = 0
     wants_model: bool = False
 
     def poll(self, now: float) -> None:
         if (cursor := self.mailbox.cursor(self.folders)) != self.cursor:
-            self.cursor, self.retries = cursor, 0
+            self.cursor = cursor
             self.changing_since = self.changing_since or now
             if now - self.changing_since < LONGEST_CHANGE_SECONDS:
                 return
@@ -40,8 +41,9 @@ class Watched:
 
     def note(self, report: ScanReport, started: float) -> None:
         now, pause = time.monotonic(), RESCAN_SECONDS if report.is_finished else 0.0
-        if report.has_unsettled:
-            self.retries += 1
+        if report.unsettled:  # Filling a file does not move the cursor.
+            self.retries = self.retries * (report.unsettled <= self.unsettled) + 1
+            self.unsettled = report.unsettled
             pause = min(pause, self.retries**2)
         self.folders, self.cursor = list(report.folders), report.cursor
         self.problems, self.wants_model = list(map(str, report.problems)), report.wants_model

@@ -103,7 +103,8 @@ class PostgreSQL:
         self.run("INSERT INTO schema_version VALUES (?)", version)
 
     def scrub(self) -> None:
-        self.run("VACUUM labels, samples, runs, owners, models, journal")
+        journal = ", journal" * self.has_table("journal")
+        self.run(f"VACUUM labels, samples, runs, owners, models{journal}")
 
     def changes(self) -> Iterator[None]:
         """Yields once it listens, then whenever any node has written something."""

@@ -71,13 +71,13 @@ tests:
   - name: a stalled learner, and a run to undo
     interval: 1m
     input_series:
-      - {series: 'filterd_learner_stalled{instance="hung"}', values: 0x5 1 0x5}
-      - {series: 'filterd_learner_stalled{instance="well"}', values: 0x10}
+      - {series: 'filterd_learner_stalled{instance="hung"}', values: 0x5 1x20 0x5}
+      - {series: 'filterd_learner_stalled{instance="well"}', values: 0x30}
       - {series: 'filterd_errors_jumped_run{instance="slip"}', values: 1234567x10}
       - {series: 'filterd_errors_jumped_run{instance="well"}', values: 0x10}
     alert_rule_test:
       - alertname: FilterdLearnerStalled
-        eval_time: 10m
+        eval_time: 30m
         exp_alerts:
           - exp_labels: {instance: hung, severity: warning}
             exp_annotations: {summary: "A learner has stalled, or cannot read a mailbox. Run filterd doctor."}

@@ -140,6 +140,15 @@ def test_a_copy_on_each_side_is_not_spam(site, maildir):
     assert site.label(ham(0)) == "ham passive"
 
 
+@pytest.mark.parametrize(("source", "target"), [("", "Junk"), ("Junk", "")])
+def test_a_copy_made_across_stands_when_the_mailbox_is_renamed(site, maildir, source, target):
+    path = maildir.add(ham(0), source)
+    site.scan(maildir.root)
+    (maildir.folder(target) / "cur" / path.name).hardlink_to(path)
+    assert site.scan(maildir.root).total("corrected") == 1
+    assert site.scan(maildir.root.rename(maildir.root.with_name("moved"))).changed == 0
+
+
 def test_a_persons_label_outranks_a_folder(site, maildir):
     site.learn([spam(0)], True)
     maildir.add(spam(0))

@@ -29,7 +29,7 @@ def test_it_holds_a_verdict_and_no_text_and_no_backup_has_it(site, tmp_path):
     assert b"zebedee" not in (tmp_path / "backup").read_bytes()
 
 
-def test_a_users_own_entry_comes_first_and_anothers_will_do(site):
+def test_a_users_own_entry_comes_first_and_an_aliass_will_do_but_not_another_users(site):
     site.train()
     site.learn([ham(0)], True, "bob")
     site.refit()
@@ -37,6 +37,8 @@ def test_a_users_own_entry_comes_first_and_anothers_will_do(site):
         site.judge(ham(0), user)
     found = [entries(site, ham(0), user=user)[0].verdict for user in ("alice", "bob")]
     assert found == ["ham", "spam"] and entries(site, ham(0), user="carol")[0]
+    site.judge(ham(1), "bob@example.test")
+    assert entries(site, ham(1), user="carol") == [None]
 
 
 def test_entries_go_with_time_and_with_their_user(site, state, monkeypatch):
