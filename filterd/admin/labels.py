@@ -20,6 +20,7 @@ from filterd.mailbox.paths import read_paths
 from filterd.message.address import Identity
 from filterd.store import reports
 from filterd.store.connection import Store, open_store
+from filterd.store.heartbeat import learner_troubles
 from filterd.store.ledger import Run
 from filterd.store.upkeep import purge
 
@@ -84,7 +85,8 @@ class LearnRun:
         if self.scans:
             self.examined[False] += sum(scan.total("messages") for scan in self.scans)
         # Acknowledged already: a fit that fails or is killed loses no label.
-        wanted = not store.state.daemon_is_running() if request.sync is None else request.sync
+        is_left = store.state.daemon_is_running() and not learner_troubles(store.state)[0]
+        wanted = not is_left if request.sync is None else request.sync
         if wanted and not request.dry_run:
             self._fit()
             if held_back := [scan for scan in self.scans if scan.wants_model]:
@@ -92,7 +94,7 @@ class LearnRun:
                     for folder, counts in self._scan(scan.mailbox).folders.items():
                         settled = {name: counts[name] for name in ("labelled", "spam-like")}
                         scan.folders.setdefault(folder, counts.copy()).update(
-                            settled, waiting=-sum(settled.values())
+                            settled, unvetted=-sum(settled.values())
                         )
                 self._fit()
 
@@ -115,6 +117,8 @@ class LearnRun:
         owner = owner_named(self.request.user)
         if forgets:
             owner = find_owner(self.store, owner)
+        elif owner and (twins := _namesakes(self.store, owner)) and owner not in twins:
+            self.warn(f"{owner} becomes a user of their own; to teach {twins[0]}, give that name")
         keys = [Label(owner, bytes.fromhex(one.path), None) for one in targets if one.is_key]
         self.examined[forgets] += len(keys)
         messages = (mail for one in targets if not one.is_key for mail in self._read(one, owner))
@@ -146,12 +150,14 @@ class LearnRun:
 
 def find_owner(store: Store, user: str) -> str:
     """The ledger's name for `user`, who may have been given without a domain, or with one."""
-    named = owner_named(user)
-    owners = reports.owners(store.database) if named else [named]
-    found = [owner for owner in owners if owner and Identity.parse(owner).matches(named)]
-    if named not in owners and len(found) > 1:
+    found = _namesakes(store, named := owner_named(user))
+    if named not in found and len(found) > 1:
         raise InputError(f"{named} could be {' or '.join(found[:5])}; give the whole address")
-    return named if named in owners or not found else found[0]
+    return named if named in found or not found else found[0]
+
+
+def _namesakes(store: Store, user: str) -> list[str]:
+    return [one for one in reports.owners(store.database) if Identity.parse(one).matches(user)]
 
 
 def undo(settings: Settings, run: int | None, user: str | None, redo: bool) -> tuple[int, int]:

@@ -2,15 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from filterd.classifier.labels import MINIMUM, Label
+from filterd.classifier.labels import MINIMUM
 from filterd.config import DAY, Settings
 from filterd.errors import FilterdError, StoreError
 from filterd.store import reports
 from filterd.store.connection import Store, open_store
+from filterd.store.database import Database
 from filterd.store.heartbeat import learner_troubles
 from filterd.store.model_files import ModelFiles, SiteModel
 from filterd.store.reports import Counts
@@ -35,7 +35,8 @@ class Status:
     counts: Counts | None = None  # None if the ledger cannot be read.
     users: dict[str, Counts] = field(default_factory=dict)
     is_behind: bool = False
-    left_out: list[Label] = field(default_factory=list)
+    left_out: str = ""
+    has_undone: bool = False
     days: list[Day] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
@@ -77,7 +78,8 @@ def _read_ledger(store: Store, status: Status) -> None:
     status.counts = reports.message_counts(store.database)
     status.users = reports.counts_by_owner(store.database)
     status.is_behind = store.models.is_behind()
-    status.left_out = reports.labels_left_out(store.database)
+    status.left_out = left_out_text(store.database)
+    status.has_undone = bool(store.database.run("SELECT 1 FROM labels WHERE undone = 1 LIMIT 1"))
     if store.replaced_a_lost_ledger:
         status.problems.append(
             "the ledger was lost (deleted or emptied) and a new one was started; "
@@ -104,15 +106,17 @@ def setback_text(site: SiteModel | None) -> str:
     )
 
 
-def left_out_text(labels: Sequence[Label]) -> str:
-    if not labels:
+def left_out_text(database: Database, of_run: int | None = None) -> str:
+    runs = Counter(label.run for label in reports.labels_left_out(database))
+    if not (count := runs.total() if of_run is None else runs[of_run]):
         return ""
-    run, count = Counter(label.run for label in labels).most_common(1)[0]
-    return (
-        f"{len(labels):,} label(s) look wrong or personal, so they hold only for their owners: "
-        f"`filterd history --left-out` lists them, and run {run} gave {count:,}, which "
-        f"`filterd undo {run}` takes back with all its others"
-    )
+    text = f"{count:,} label(s) look wrong or personal, so they hold only for their owners: "
+    text += "`filterd history --left-out` lists them"
+    for run in [of_run] if of_run else sorted(runs, reverse=True)[:20]:
+        # Only a run that is mostly such labels is worth taking back.
+        if 2 * runs[run] >= database.run("SELECT COUNT(*) FROM labels WHERE run = ?", run)[0][0]:
+            return f"{text}. If run {run} was a slip, run `filterd undo {run}`"
+    return text
 
 
 def _advice(status: Status, settings: Settings) -> list[str]:
@@ -123,7 +127,8 @@ def _advice(status: Status, settings: Settings) -> list[str]:
     if short := [f"{MINIMUM - n} more {name}" for name, n in by_class.items() if n < MINIMUM]:
         return [
             f"mail passes unscored until filterd has learned {' and '.join(short)}: "
-            "run `filterd learn --maildir PATH`"
+            + ("`filterd undo --redo RUN` puts back what was undone; or " * status.has_undone)
+            + "run `filterd learn --maildir PATH`"
         ]
     is_other_recipe = status.site and status.site.header.recipe != settings.recipe
     if is_other_recipe:

@@ -12,7 +12,7 @@ from filterd.classifier.features.tokens import Tokens
 from filterd.classifier.labels import Label
 from filterd.classifier.model import Model
 from filterd.classifier.overlay import EMPTY, EXEMPLAR, HEADERS, PARTS, TEXT, WHOLE, Overlay
-from filterd.classifier.table import Floats
+from filterd.classifier.table import Floats, Hashes, Mask
 
 # The likeness, from 0 to 1, that an exemplar needs. Unrelated texts lie under 0.05, the numbers of
 # a newsletter near 0.25, and one person's headers above 0.6.
@@ -20,10 +20,17 @@ SAME_SENDER, OTHER_SENDER, SAME_HEADERS = 0.1, 0.3, 0.5
 # Two messages are of a kind if they are this much as alike as that sender's mail usually is.
 SAME_KIND = 0.6
 CLEARANCE = 0.2  # Of a sure margin: how far a label that nobody looked at moves mail onto its side.
-_BULK_FIELDS = [
-    (Group.FIELD, f"has:{name}") for name in ("list-id", "list-unsubscribe", "precedence")
-]
-_BULK_MARKS = np.frombuffer(pack([*_BULK_FIELDS, (Group.WORD, "unsubscribe")]), "<u4")
+_TEMPLATE, _BESIDE_TEMPLATE = 0.3, 0.04  # Mail that a program fills in; what it adds to that.
+_COMPARED = 30
+
+
+def _marks(*fields: str, words: Sequence[str] = ()) -> Hashes:
+    tokens = [(Group.FIELD, f"has:{name}") for name in fields] + [(Group.WORD, w) for w in words]
+    return np.frombuffer(pack(tokens), "<u4")
+
+
+_BULK = _marks("list-id", "list-unsubscribe", "precedence", words=["unsubscribe"])
+_CONVERSATION = _marks("in-reply-to", "references", "list-post")
 
 
 class _Exemplar(NamedTuple):
@@ -109,82 +116,103 @@ def _side(label: Label) -> int:
 
 def _corrections(own: list[Label], rarity: _Rarity) -> Iterator[_Exemplar]:
     """Of one sender's mail."""
-    junked = [label for label in sorted(own, key=lambda one: one.id) if label.spam]
-    likeness = rarity.likeness(own) if 0 < len(junked) < len(own) else np.zeros((0, 0))
-    ruling = _rulings(own, likeness)
-    kept = [n for n, ruler in ruling.items() if not ruler.spam]
-    if not 0 < len(kept) < len(own):
-        for n, label in enumerate(own):
-            if (ruler := ruling[n]).is_deliberate:
-                stranger = OTHER_SENDER if ruler is label and label.spam else np.inf
-                yield _Exemplar(label, ruler.key, _side(ruler), stranger=stranger)
-            if label.is_deliberate:  # People write of anything, but always in the same way.
-                yield _Exemplar(label, ruler.key, _side(ruler), SAME_HEADERS, part=HEADERS)
-        return
-    # The sender has mail of both kinds. If a junked message stands alone, what the good mail has
-    # too, such as a footer, is no mark of it; and mail must be well like the good to pass for it.
-    is_alone = all(label.spam for n, label in enumerate(own) if n not in kept)
-    hashes, counts = np.unique(
-        np.concatenate([own[n].tokens.hashes for n in kept]), return_counts=True
-    )
-    common = hashes[(counts >= len(kept) / 2) & is_alone]
-    usual = dict(zip(kept, _usual(likeness, kept) * is_alone, strict=True))
-    for n, label in enumerate(own):
+    ruling = _rulings(own, rarity)
+    kept, junked = ([own[n] for n in ruling if bool(ruling[n].spam) is s] for s in (False, True))
+    shared, reach = np.zeros(0, np.uint32), SAME_SENDER
+    if kept and junked and all(label.spam for label in junked):
+        # What both kinds have, such as a footer, is a mark of neither. If the good mail is all of
+        # one template, little else is needed to tell the other kind.
+        shared = np.intersect1d(_common(kept), _common(junked))
+        if np.median(_usual(rarity.likeness(_without(kept, shared)))) >= _TEMPLATE:
+            reach = _BESIDE_TEMPLATE
+    for n, label in enumerate(_without(own, shared)):
         if (ruler := ruling[n]).spam:
-            marks = ~np.isin(label.tokens.hashes, common)
-            apart = label._replace(
-                tokens=Tokens(label.tokens.hashes[marks], label.tokens.counts[marks])
-            )
             yield _Exemplar(
-                apart, ruler.key, 1.0, stranger=OTHER_SENDER if ruler is label else np.inf
+                label, ruler.key, 1.0, reach, OTHER_SENDER if ruler is own[n] else np.inf
             )
-        else:
-            key, margin = (ruler.key, -1.0) if ruler.is_deliberate else (junked[-1].key, -CLEARANCE)
-            yield _Exemplar(label, key, margin, max(SAME_SENDER, 0.4 * usual[n]))
+        elif ruler.is_deliberate:
+            yield _Exemplar(label, ruler.key, -1.0)
+        elif junked:
+            yield _Exemplar(label, max(junked, key=lambda one: one.id).key, -CLEARANCE)
+        # A sender may write of anything, but always in the same way.
+        if label.is_deliberate and not (junked and (kept or _share(own, _CONVERSATION))):
+            yield _Exemplar(own[n], ruler.key, _side(ruler), SAME_HEADERS, part=HEADERS)
 
 
-def _rulings(own: list[Label], likeness: Floats) -> dict[int, Label]:
+def _rulings(own: list[Label], rarity: _Rarity) -> dict[int, Label]:
     """For each message, the label that holds: a person's latest act on mail of its kind."""
     ruling = {n: label for n, label in enumerate(own) if not label.is_deliberate}
-    has_ordinary = bool(ruling)
+    is_split = len({label.spam for label in own}) > 1
+    likeness = rarity.likeness(own) if is_split else np.zeros(0)
     for act in sorted(set(range(len(own))) - set(ruling), key=lambda n: own[n].id):
-        if opposed := [n for n, ruler in ruling.items() if ruler.spam != own[act].spam]:
+        label = own[act]
+        if opposed := [n for n, ruler in ruling.items() if ruler.spam != label.spam]:
             nearest = max(ruling, key=likeness[act].__getitem__)
-            followers = [n for n, ruler in ruling.items() if ruler is ruling[nearest]]
             # The rescue of any mail that a change of taste had junked takes all of it back.
-            turned = followers if nearest in opposed and not own[act].spam and followers[1:] else []
-            # Beside a sender's ordinary mail, an act may have singled out its own kind already.
-            least = SAME_KIND * likeness[act, nearest] * has_ordinary
-            is_letter = (
-                bool(own[act].spam) and not np.isin(_BULK_MARKS, own[act].tokens.hashes).any()
-            )
-            kind = _same_kind(likeness, act, opposed, is_letter)
-            turned += [n for n in kind if not own[n].is_deliberate or likeness[act, n] >= least]
-            ruling |= dict.fromkeys(turned, own[act])
-        ruling[act] = own[act]
+            turned = [n for n, ruler in ruling.items() if ruler is ruling[nearest]]
+            if label.spam or nearest not in opposed or len(turned) == 1:
+                turned = []
+            if _is_of_their_kind(label, [own[n] for n in opposed[-_COMPARED:]], rarity):
+                turned += _cluster(likeness, act, opposed)
+            ruling |= dict.fromkeys(turned, label)
+        ruling[act] = label
     return ruling
 
 
-def _usual(likeness: Floats, some: list[int]) -> Floats:
-    """How like each of these is to its second nearest: the nearest may be a mere copy."""
-    among = np.sort(likeness[np.ix_(some, some)])
-    return among[:, -min(2, len(some) - 1)] if len(some) > 1 else np.full(1, 0.4)
+def _is_of_their_kind(act: Label, others: list[Label], rarity: _Rarity) -> bool:
+    """Whether it is as like them as they are like each other, and not by a footer alone."""
+    if act.spam and _share(others, _CONVERSATION) >= 0.2:
+        return False  # One letter of a person's says nothing of the next.
+    shared = np.intersect1d(_common(others), act.tokens.hashes)
+    whole, rest = rarity.likeness([act, *others]), rarity.likeness(_without([act, *others], shared))
+
+    def is_typical(table: Floats) -> Mask:
+        among = table[1:, 1:]
+        typical = np.minimum(_usual(among), np.sort(among)[:, 3 * len(others) // 4])
+        # The more alike they are, the less room there is for another.
+        alike: Mask = table[0, 1:] >= typical * np.clip(typical, SAME_KIND, 0.8)
+        return alike
+
+    if not act.spam or _share(others, _BULK) >= 0.5:
+        least = SAME_KIND * SAME_SENDER if others[1:] else 2 * SAME_SENDER
+        alike = (whole[0, 1:] >= least) & (is_typical(rest) | is_typical(whole))
+    else:  # It may be a person, whose greeting and signature a thief can use.
+        alike = (whole[0, 1:] >= _TEMPLATE) & (rest[0, 1:] >= _BESIDE_TEMPLATE)
+        alike = (alike & is_typical(rest)) | (whole[0, 1:] >= 0.9)
+    return bool(alike.sum() >= min(len(others) / 5, 3))
 
 
-def _same_kind(likeness: Floats, act: int, others: list[int], is_letter: bool) -> list[int]:
-    """Which of `others` are of the kind of `act`: if a few are like it, all that they lead to."""
-    among, to_act = likeness[np.ix_(others, others)], likeness[act, others]
-    near = _usual(likeness, others)
-    typical = np.minimum(near, np.sort(among)[:, 3 * len(others) // 4]) if others[1:] else near
-    # A greeting and a signature make a hacked account's mail somewhat like its owner's.
-    least = OTHER_SENDER if is_letter else SAME_KIND * SAME_SENDER
-    if (to_act >= np.maximum(SAME_KIND * typical, least)).sum() < min(len(others) / 5, 3):
-        return []
-    needed = SAME_KIND * np.maximum(near, SAME_SENDER)
-    kind = (to_act >= needed) | (to_act == to_act.max())
+def _cluster(likeness: Floats, act: int, others: list[int]) -> list[int]:
+    """The one of `others` that is nearest to `act`, and all that it leads to."""
+    among = likeness[np.ix_(others, others)]
+    needed, kind = 0.7 * _usual(among), likeness[act, others] == likeness[act, others].max()
     while (joining := ~kind & (among[:, kind].max(axis=1) >= needed)).any():
         kind |= joining
     return list(itertools.compress(others, kind))
+
+
+def _usual(among: Floats) -> Floats:
+    """How like each is to its second nearest: the nearest may be a mere copy."""
+    return np.sort(among)[:, -2 if len(among) > 2 else -1]
+
+
+def _common(labels: list[Label]) -> Hashes:
+    hashes, counts = np.unique(
+        np.concatenate([one.tokens.hashes for one in labels]), return_counts=True
+    )
+    return hashes[counts >= len(labels) / 2]
+
+
+def _without(labels: list[Label], hashes: Hashes) -> list[Label]:
+    masks = (~np.isin(label.tokens.hashes, hashes) for label in labels)
+    return [
+        one._replace(tokens=Tokens(one.tokens.hashes[mask], one.tokens.counts[mask]))
+        for one, mask in zip(labels, masks, strict=True)
+    ]
+
+
+def _share(labels: list[Label], marks: Hashes) -> float:
+    return sum(np.isin(marks, label.tokens.hashes).any() for label in labels) / len(labels)
 
 
 def _unlooked_at(

@@ -99,12 +99,10 @@ class Explainer:
             say(f"  margin {margin:+.2f} (spam from 0 up): {shares}", soft_wrap=True)
             for label, reaches in self._corrections(explanation):
                 kind = "correction" if label.is_deliberate else "label"
-                effect = (
-                    "it is like the mail of"
-                    if reaches
-                    else "it is like its sender's good mail, and unlike that of"
-                )
-                say(f"  {effect} a {kind}: {_described(label)}", soft_wrap=True)
+                if not reaches:
+                    say(f"  a {kind} on another kind of this sender's mail does not reach it:")
+                whose = f"a {kind} on like mail decides: that" if reaches else "  that mail"
+                say(f"  {whose} was {_described(label)}", soft_wrap=True)
                 say(f"    to undo that: {safe(_undoing(label))}", soft_wrap=True)
                 say(f"    or the whole run: filterd undo {label.run}")
             say(_token_table(explanation))

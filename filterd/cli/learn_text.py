@@ -18,7 +18,6 @@ from filterd.learning.history import GRACE
 from filterd.learning.scan import ScanReport
 from filterd.mailbox.files import EncryptedError
 from filterd.mailbox.folders import Role
-from filterd.store import reports
 from filterd.store.connection import open_store
 
 MAILBOXES_SHOWN = 20
@@ -31,6 +30,7 @@ _IF_ANY = {
     "flagged": "called spam by filterd, with no sign that it was ever filed in Junk",
     "housekeeping": "restored, renamed or moved in a crowd, so its label stands; to change "
     "that, use --spam or --ham",
+    "unvetted": "may be spam, and there is no model to tell; if so, name it in junk_folders",
     "spam-like": "in a folder that is full of spam; name it in junk_folders, or use --ham",
     "encrypted": "cannot be read",
     "skipped": "unreadable, not mail, or a GTUBE test",
@@ -54,10 +54,8 @@ def learn(settings: Settings, request: LearnRequest, quiet: bool) -> LearnRun:
             ]
             changed = run.changed[forgets]
             click.echo(f"{said} tokens from {changed} message(s) ({examined} message(s) examined)")
-        if site and site.header.left_out:
-            left_out = reports.labels_left_out(store.database)
-            if own := [label for label in left_out if label.run == run.run.number]:
-                warn(left_out_text(own))
+        if site and (text := left_out_text(store.database, run.run.number or 0)):
+            warn(text)
         if site and not site.model and sys.stderr.isatty():
             warn(
                 f"mail passes unscored until there are {MINIMUM} ham and {MINIMUM} spam; "

@@ -52,6 +52,11 @@ def command(settings: Settings, maildir: str, user: str, following: bool, dry_ru
         moved = sum(sort(working, store, scan.mailbox, lambda: None) for scan in run.scans)
         if not (site := store.models.live_site()) or not site.model:
             warn(f"nothing moves until it has learned {MINIMUM} ham and {MINIMUM} spam")
+        if count := sum(scan.total("housekeeping") for scan in run.scans):
+            warn(
+                f"{count} moved message(s) look like a slip or a restore, and teach nothing; "
+                "if you meant it, move them back and then 20 at a time, or use `filterd learn`"
+            )
         if site and site.setback:
             warn(setback_text(site))
     click.echo(f"{'Would move' if dry_run else 'Moved'} {moved} message(s) to Junk")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from filterd.admin.status import DAYS, Status, gather, left_out_text
+from filterd.admin.status import DAYS, Status, gather
 from filterd.cli.common import iso_time, json_option, safe, with_settings
 from filterd.config import DAY, Settings
 
@@ -49,7 +49,7 @@ def _fields(status: Status, settings: Settings) -> dict[str, object]:
         "ham": status.counts.ham if status.counts else None,
         "spam": status.counts.spam if status.counts else None,
         "users": {user: counts._asdict() for user, counts in status.users.items() if user},
-        "left_out": len(status.left_out),
+        "left_out": status.site and status.site.header.left_out,
         "state": settings.state,
         "daemon": status.daemon,
         "model": described,
@@ -80,7 +80,7 @@ def _lines(status: Status, settings: Settings) -> Iterator[tuple[str, str]]:
         yield "Labels", f"{status.counts.ham:,} ham, {status.counts.spam:,} spam"
         yield from (("", line) for line in _users(status))
     if status.left_out:
-        yield "Left out", left_out_text(status.left_out)
+        yield "Left out", status.left_out
     yield "", ""
     yield from _charts(status)
     if status.problems or status.advice:

@@ -33,7 +33,7 @@ class History(NamedTuple):
     placed: int = 0  # When this copy came into this folder.
     verdict: JournalEntry | None = None
     marks: Marks = _NO_MARKS  # Anyone can write these, so they withhold labels and make none.
-    score: float | None = None  # By the site model as it is now.
+    score: float | None = None  # By the models as they are now.
     as_found: bool = False  # In a new mailbox whose times were lost when it was copied.
     is_on_both_sides: bool = False
     has_namesake: bool = False  # On the other side. No mail program gives a copy the same name.
@@ -110,6 +110,8 @@ def _as_it_lies(history: History, state: MessageState) -> Decision:
     said_spam = verdict.verdict == "spam" if verdict else history.marks.ours
     score = verdict.score if verdict and is_judged else history.marks.score
     is_close = score is not None and SURE_HAM_BELOW <= score < SURE_SPAM_FROM
+    # Corrections made while it waited may have shown that filterd was wrong to pass it.
+    is_close |= score is not None and not state.junk and (history.score or 0) >= SURE_HAM_BELOW
     if state.junk:
         # Another filter may have put it there, and no person has agreed.
         looks_good = history.score is not None and history.score < SURE_HAM_BELOW

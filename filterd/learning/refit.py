@@ -88,7 +88,10 @@ def _setback(
         for label in newer[:: len(newer) // 5000 + 1]
         if (before.model.margin(label.tokens) >= 0) != label.spam
     ) or store.ledger.runs_since(before.header.last_label)
-    return Setback(runs.most_common(1)[0][0], now.header.fitted, baseline) if runs else None
+    run = runs.most_common(1)[0][0] if runs else 0
+    # To undo the only run would mend nothing.
+    is_one_of_several = run and any(label.run != run for label in labels)
+    return Setback(run, now.header.fitted, baseline) if is_one_of_several else None
 
 
 def refit_overlays(store: Store, owners: Sequence[str]) -> None:

@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from filterd.classifier.features.tokens import TOKENIZER_VERSION, Tokens, tokenize
 from filterd.classifier.labels import MANY_SENDERS, MINIMUM, Label, Origin, sender_of
+from filterd.classifier.overlay import EMPTY
 from filterd.config import Settings
-from filterd.errors import FilterdError, InputError, UnreadableError
+from filterd.errors import FilterdError, InputError, StoreError, UnreadableError
 from filterd.filter.rules import Rules
 from filterd.filter.verdict import GTUBE, SPAM_SCORE
 from filterd.learning.history import GRACE, SURE_HAM_BELOW, Decision, History, decide
@@ -179,7 +180,7 @@ class _Scan:
                     continue
                 decision = decide(History(self.now, folder.role, item, state, state))
                 if decision.origin is None or self._is_spam_folder(folder) is None:
-                    counts[decision.note or "waiting"] += not state.displaced
+                    counts[decision.note or "unvetted"] += not state.displaced
                     continue
             sides = ("junk", "ham") if junk else ("ham", "junk")
             name, other = (fingerprint(folder.name, item.name, side) for side in sides)
@@ -291,13 +292,13 @@ class _Scan:
             label = label_for(raw, self.mailbox.owner, junk, message)
             is_spam_folder = self._is_spam_folder(sighting.folder)
             history = history._replace(
-                score=self._score(label.tokens),
+                score=self._score(label.tokens, label.sender),
                 in_spam_folder=bool(is_spam_folder),
                 from_correspondent=junk and self._is_correspondent(sighting.sender),
             )
             decision = decide(history)
             if is_spam_folder is None and decision.origin is Origin.PASSIVE:
-                decision = Decision(history.here._replace(due=0), note="waiting")
+                decision = Decision(history.here._replace(due=0), note="unvetted")
             elif message.mentions(GTUBE):
                 decision = Decision(decision.state, note="skipped")
             elif decision.origin is not None:
@@ -323,9 +324,16 @@ class _Scan:
     def _fetch(self, sighting: _Sighting) -> bytes:
         return self.mailbox.fetch(sighting.history.item).raw
 
-    def _score(self, tokens: Tokens) -> float | None:
-        model = self._site and self._site.model
-        return model.points(model.margin(tokens)) if model else None
+    def _score(self, tokens: Tokens, sender: int | None = None) -> float | None:
+        """By the site model; given the sender, with the owner's corrections."""
+        if not (model := self._site and self._site.model):
+            return None
+        margin = model.margin(tokens)
+        with contextlib.suppress(StoreError):  # The pipeline reports a damaged file.
+            overlay = self.store.models.files.overlay(self.mailbox.owner)
+            if sender is not None and overlay and overlay is not EMPTY:
+                margin += overlay.adjust(margin, model, tokens, sender).margin
+        return model.points(margin)
 
     def _read_some(self, items: Sequence[Item], count: int) -> Iterator[bytes]:
         for item in heapq.nsmallest(count, items, key=lambda item: fingerprint(item.name)):
@@ -338,10 +346,17 @@ class _Scan:
         return [score for score in scores if score is not None]
 
     def _is_crowd(self, junk: bool, crossed: Sequence[_Sighting]) -> bool:
-        """Too many to have been looked at, and not all the numbers of a few newsletters."""
-        senders = len({sighting.sender for sighting in crossed})
-        fewest = MANY_SENDERS / 4 if junk else max(MANY_SENDERS, 0.6 * len(crossed))
-        if len(crossed) <= MANY_SENDERS or senders <= fewest:
+        """Too many to have been looked at, and against both the ledger and the model."""
+        if junk:  # A backlog of missed spam is from strangers, and a newsletter has one sender.
+            crossed = [one for one in crossed if self._is_correspondent(one.sender)]
+            fewest = MANY_SENDERS / 4
+        else:  # Good mail in Junk must be rescued, unless it is a folder of spam that has slipped.
+            left = sum(len(self._items[f]) for f in self._items if f.role is Role.JUNK)
+            learned = sum(bool(s.history.before and s.history.before.due is None) for s in crossed)
+            if len(crossed) <= 5 * MANY_SENDERS and learned < max(4 * left, 2 * MANY_SENDERS):
+                return False
+            fewest = 0.6 * len(crossed)
+        if len(crossed) <= MANY_SENDERS or len({one.sender for one in crossed}) <= fewest:
             return False
         scores = self._scores([sighting.history.item for sighting in crossed])
         opposed = sum(s < SURE_HAM_BELOW if junk else s >= SPAM_SCORE for s in scores)
@@ -357,7 +372,10 @@ class _Scan:
                 if len(set(senders)) + senders.count(0) < 0.8 * len(senders):
                     pass
                 elif scores := self._scores(items):
-                    is_spam = sum(score >= SPAM_SCORE for score in scores) >= 0.7 * len(scores)
+                    # A young model is timid, even on the spam that it knows.
+                    catch = 1 - self._site.errors[1] if self._site else 1
+                    caught = sum(score >= SPAM_SCORE for score in scores) / len(scores)
+                    is_spam = caught >= max(0.7 * catch, 0.1)
                 elif not self._site or self._site.header.spam < MINIMUM:
                     # With enough spam, all that a model lacks is this very ham.
                     is_spam, self._report.wants_model = None, True

@@ -40,7 +40,8 @@ def learner_troubles(state: State) -> tuple[list[str], list[str]]:
             elif state.daemon_is_running() if path.name == DAEMON else silence < DAY:
                 whose = "the daemon's learner" if path.name == DAEMON else "a `--follow` learner"
                 stalls.append(
-                    f"{whose} has stalled or was killed, {silence / 60:.0f} minute(s) ago; see its "
-                    f"log and restart it, or remove {path} if it is no longer wanted"
+                    f"{whose} has stalled or was killed, {silence / 60:.0f} minute(s) ago; one "
+                    "that hangs is replaced in two minutes, so if this lasts, restart it, or "
+                    f"remove {path} if it is no longer wanted"
                 )
     return stalls, faults

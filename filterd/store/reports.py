@@ -77,7 +77,7 @@ def runs(database: Database) -> list[RunSummary]:
 
 
 def owners(database: Database) -> list[str]:
-    return [row[0] for row in database.run("SELECT DISTINCT owner FROM labels ORDER BY owner")]
+    return [row[0] for row in database.run("SELECT owner FROM owners ORDER BY owner")]
 
 
 def scored_by_day(database: Database) -> dict[tuple[int, str], int]:

@@ -37,6 +37,8 @@ ROWS = [
     (INBOX, "S", {"verdict": said(3)}, "unsure"),
     (INBOX, "S", {"marks": stamp(3)}, "unsure"),
     (INBOX, "S", {"marks": stamp(3), "verdict": said(1)}, "passive"),
+    (INBOX, "S", {"verdict": said(1), "score": 6.0}, "unsure"),
+    (INBOX, "S", {"score": 6.0}, "passive"),
     (INBOX, "FS", {"verdict": said(3)}, "passive"),
     (INBOX, "S", {"verdict": said(9)}, "flagged"),
     (OWN, "S", {"verdict": said(9)}, "flagged"),

@@ -77,7 +77,7 @@ def check_state(site: Site) -> Iterator[Finding]:
         for folder in state.models, state.heartbeats, state.locks:
             paths += [folder, *(folder.iterdir() if _may(folder, os.R_OK) else ())]
         closed = [path for path in paths if not _is_usable(path, root)]
-        if site.daemon and os.path.lexists(state.spool.parent):
+        if site.daemon and account.can_be_assumed and os.path.lexists(state.spool.parent):
             closed += [state.spool] * (not _may(state.spool, os.R_OK | os.W_OK))
     who = account if account.can_be_assumed else Account.current()
     if closed:
@@ -88,7 +88,7 @@ def check_state(site: Site) -> Iterator[Finding]:
             f"chown -R {account}:{account.group} {quoted}; chmod -R ug+rwX {quoted}; "
             "and check that each folder above it can be entered"
             if account.can_be_assumed
-            else f"add {who} to the group {account.group}",
+            else f"add {who} to the group {Account(0, (root.stat().st_gid,)).group}",
         )
     if root.stat().st_mode & stat.S_IWOTH:
         yield warning(

@@ -114,7 +114,7 @@ def check_model(site: Site) -> Iterator[Finding]:
         return
     with open_store(site.settings) as store, store.database.reading():
         ham, spam = reports.message_counts(store.database)
-        left_out = left_out_text(reports.labels_left_out(store.database))
+        left_out = left_out_text(store.database)
         is_trained = bool(live and live.model)
         if min(ham, spam) < MINIMUM and not is_trained:
             yield _too_few(ham, spam)
