@@ -43,17 +43,14 @@ def _too_often_wrong(own: Floats, other: Floats, cut: float) -> float:
     return float(highest[np.argmax(_RIGHT_FOR_WRONG * wrong_above - np.arange(len(own)))])
 
 
-def threshold(ham: Floats, spam: Floats, doubted_ham: int, loss: float, cautious: bool) -> float:
+def threshold(ham: Floats, spam: Floats, loss: float, cautious: bool) -> float:
     """The score that about `loss` of real ham will reach."""
     typical_ham, typical_spam = float(np.median(ham)), float(np.median(spam))
     span = max(typical_spam - typical_ham, 0.0)
     floor = _caution(typical_spam, min(len(ham), len(spam))) if cautious else 0.0
     floor -= 0.15 * span * max(math.log10(loss / _USUAL_LOSS), -0.5)
 
-    # For each stray that was blatant enough to doubt, some milder ones are still among the ham.
-    blatant = (spam > typical_ham + _DOUBT_WAY * span).sum()
-    mild = doubted_ham * max((spam > floor).sum() - blatant, 0) / max(blatant, 1)
-    ham = np.sort(ham)[::-1][min(round(mild + math.sqrt(mild)), len(ham) // 10) :]
+    ham = np.sort(ham)[::-1]
     wanted = _tail(ham, spam, loss)
     if len(ham) > 10 * _FEW_LABELS:
         affordable = float(np.quantile(spam, min((spam < floor).mean() + _MOST_COST, 1)))

@@ -21,6 +21,7 @@ SAME_SENDER, OTHER_SENDER, SAME_HEADERS = 0.1, 0.3, 0.5
 SAME_KIND = 0.6
 CLEARANCE = 0.2  # Of a sure margin: how far a label that nobody looked at moves mail onto its side.
 _TEMPLATE, _BESIDE_TEMPLATE = 0.3, 0.04  # Mail that a program fills in; what it adds to that.
+_PERSON = 0.2  # The share of a sender's mail that is conversation.
 _COMPARED = 30
 
 
@@ -30,7 +31,8 @@ def _marks(*fields: str, words: Sequence[str] = ()) -> Hashes:
 
 
 _BULK = _marks("list-id", "list-unsubscribe", "precedence", words=["unsubscribe"])
-_CONVERSATION = _marks("in-reply-to", "references", "list-post")
+_POST = _marks("list-post", "mailing-list")
+_CONVERSATION = _marks("in-reply-to", "references", "list-post", "mailing-list")
 
 
 class _Exemplar(NamedTuple):
@@ -125,11 +127,13 @@ def _corrections(own: list[Label], rarity: _Rarity) -> Iterator[_Exemplar]:
         shared = np.intersect1d(_common(kept), _common(junked))
         if np.median(_usual(rarity.likeness(_without(kept, shared)))) >= _TEMPLATE:
             reach = _BESIDE_TEMPLATE
+    if _share(own, _CONVERSATION) >= _PERSON:
+        reach = OTHER_SENDER
     for n, label in enumerate(_without(own, shared)):
         if (ruler := ruling[n]).spam:
-            yield _Exemplar(
-                label, ruler.key, 1.0, reach, OTHER_SENDER if ruler is own[n] else np.inf
-            )
+            # Posts to a list share its footer, and quote each other.
+            has_copies = ruler is own[n] and not _share([ruler], _POST)
+            yield _Exemplar(label, ruler.key, 1.0, reach, OTHER_SENDER if has_copies else np.inf)
         elif ruler.is_deliberate:
             yield _Exemplar(label, ruler.key, -1.0)
         elif junked:
@@ -142,6 +146,7 @@ def _corrections(own: list[Label], rarity: _Rarity) -> Iterator[_Exemplar]:
 def _rulings(own: list[Label], rarity: _Rarity) -> dict[int, Label]:
     """For each message, the label that holds: a person's latest act on mail of its kind."""
     ruling = {n: label for n, label in enumerate(own) if not label.is_deliberate}
+    has_ordinary = bool(ruling)
     is_split = len({label.spam for label in own}) > 1
     likeness = rarity.likeness(own) if is_split else np.zeros(0)
     for act in sorted(set(range(len(own))) - set(ruling), key=lambda n: own[n].id):
@@ -153,7 +158,10 @@ def _rulings(own: list[Label], rarity: _Rarity) -> dict[int, Label]:
             if label.spam or nearest not in opposed or len(turned) == 1:
                 turned = []
             if _is_of_their_kind(label, [own[n] for n in opposed[-_COMPARED:]], rarity):
-                turned += _cluster(likeness, act, opposed)
+                # Beside a sender's ordinary mail, an earlier act may have singled out its own kind.
+                least = SAME_KIND * likeness[act, nearest] * has_ordinary
+                kind = _cluster(likeness, act, opposed)
+                turned += [n for n in kind if not own[n].is_deliberate or likeness[act, n] >= least]
             ruling |= dict.fromkeys(turned, label)
         ruling[act] = label
     return ruling
@@ -161,7 +169,7 @@ def _rulings(own: list[Label], rarity: _Rarity) -> dict[int, Label]:
 
 def _is_of_their_kind(act: Label, others: list[Label], rarity: _Rarity) -> bool:
     """Whether it is as like them as they are like each other, and not by a footer alone."""
-    if act.spam and _share(others, _CONVERSATION) >= 0.2:
+    if act.spam and _share(others, _CONVERSATION) >= _PERSON:
         return False  # One letter of a person's says nothing of the next.
     shared = np.intersect1d(_common(others), act.tokens.hashes)
     whole, rest = rarity.likeness([act, *others]), rarity.likeness(_without([act, *others], shared))

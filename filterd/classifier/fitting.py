@@ -83,7 +83,6 @@ def _fit_nbsvm(
     threshold = calibration.threshold(
         scores[counted & plausible & ~spam],
         scores[counted & plausible & spam],
-        int((counted & ~plausible & ~spam).sum()),
         settings.ham_loss,
         cautious=learner.reads_headers,
     )

@@ -12,7 +12,7 @@ from filterd.message.parsing import Message
 
 SITE = ""  # The owner of labels that name no user.
 MINIMUM = 20  # Of each class, before a model may judge mail.
-MANY_SENDERS = 20  # Labels given at once on the mail of more were not looked at one by one.
+MANY = 20  # More labels than this at once were not looked at one by one.
 
 
 class Origin(enum.IntEnum):
@@ -41,6 +41,11 @@ class Label(NamedTuple):
     @property
     def is_deliberate(self) -> bool:
         return self.origin is not Origin.PASSIVE and not self.bulk
+
+
+def is_bulk(messages: int, senders: int) -> bool:
+    """One look is enough for all the numbers of a newsletter or two."""
+    return messages > (MANY if senders > 3 else 5 * MANY)
 
 
 def sender_of(message: Message) -> int:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from filterd.classifier.features.tokens import TOKENIZER_VERSION, tokenize
-from filterd.classifier.labels import MANY_SENDERS, Label, Origin, sender_of
+from filterd.classifier.labels import Label, Origin, is_bulk, sender_of
 from filterd.config import Settings
 from filterd.errors import InputError, TemporaryError
 from filterd.filter.rules import Rules
@@ -45,13 +45,13 @@ def record(store: Store, run: Run, labels: Iterable[Label]) -> int:
     changed, senders, count, labels = 0, set(), 0, iter(labels)
     while batch := list(itertools.islice(labels, BATCH)):
         senders |= {label.sender or label.key for label in batch}
-        is_bulk = len(senders) > MANY_SENDERS or (count := count + len(batch)) > 5 * MANY_SENDERS
+        bulk = is_bulk(count := count + len(batch), len(senders))
         verdicts = store.journal.verdicts(batch[0].owner, [label.key for label in batch])
         for number, label in enumerate(batch):
             said = verdicts[label.key].verdict if label.key in verdicts else ""
             overrules = (said, label.spam) in (("ham", True), ("spam", False))
             origin = Origin.CORRECTION if overrules else Origin.EXPLICIT
-            batch[number] = label._replace(origin=origin, bulk=is_bulk)
+            batch[number] = label._replace(origin=origin, bulk=bulk)
         with store.database.writing():
             changed += store.ledger.record(run, batch)
     return changed

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from filterd.classifier.features.tokens import TOKENIZER_VERSION, Tokens, tokenize
-from filterd.classifier.labels import MANY_SENDERS, MINIMUM, Label, Origin, sender_of
+from filterd.classifier.labels import MANY, MINIMUM, Label, Origin, is_bulk, sender_of
 from filterd.classifier.overlay import EMPTY
 from filterd.config import Settings
 from filterd.errors import FilterdError, InputError, StoreError, UnreadableError
@@ -243,7 +243,7 @@ class _Scan:
                     refreshed.append(label_for(self._fetch(sighting), self.mailbox.owner, False))
                 labels += self._settle(sighting, sighting.history._replace(before=before))
         corrections = [label for label in labels if label.origin is Origin.CORRECTION]
-        if len({label.sender for label in corrections}) > MANY_SENDERS:
+        if is_bulk(min(len(corrections), 5 * MANY), len({label.sender for label in corrections})):
             labels = [label._replace(bulk=True) for label in labels]
         self._save(labels, refreshed)
 
@@ -278,7 +278,7 @@ class _Scan:
                 )
             batch[number] = one._replace(history=history)
             if decide(history).origin is Origin.CORRECTION:
-                crossings[history.here.junk].append(one)
+                crossings[history.here.junk].append(batch[number])
         self._crowds |= {junk for junk, crowd in crossings.items() if self._is_crowd(junk, crowd)}
         self._rescued = {sighting.history.item for sighting in crossings[False]}
         return batch
@@ -349,14 +349,14 @@ class _Scan:
         """Too many to have been looked at, and against both the ledger and the model."""
         if junk:  # A backlog of missed spam is from strangers, and a newsletter has one sender.
             crossed = [one for one in crossed if self._is_correspondent(one.sender)]
-            fewest = MANY_SENDERS / 4
+            fewest = MANY / 4
         else:  # Good mail in Junk must be rescued, unless it is a folder of spam that has slipped.
             left = sum(len(self._items[f]) for f in self._items if f.role is Role.JUNK)
             learned = sum(bool(s.history.before and s.history.before.due is None) for s in crossed)
-            if len(crossed) <= 5 * MANY_SENDERS and learned < max(4 * left, 2 * MANY_SENDERS):
+            if len(crossed) <= 5 * MANY and learned < max(4 * left, MANY):
                 return False
             fewest = 0.6 * len(crossed)
-        if len(crossed) <= MANY_SENDERS or len({one.sender for one in crossed}) <= fewest:
+        if len(crossed) <= MANY or len({one.sender for one in crossed}) <= fewest:
             return False
         scores = self._scores([sighting.history.item for sighting in crossed])
         opposed = sum(s < SURE_HAM_BELOW if junk else s >= SPAM_SCORE for s in scores)

@@ -84,7 +84,7 @@ _VERSION_2 = """
 ALTER TABLE labels ADD COLUMN bulk INTEGER NOT NULL DEFAULT 0;
 UPDATE labels SET bulk = 1 WHERE origin <> 0 AND run IN (
     SELECT run FROM labels WHERE origin <> 0 GROUP BY run
-    HAVING COUNT(DISTINCT sender) > 20 OR COUNT(*) > 100
+    HAVING COUNT(*) > CASE WHEN COUNT(DISTINCT sender) > 3 THEN 20 ELSE 100 END
 );
 
 -- The labels that the site model was not fitted on.

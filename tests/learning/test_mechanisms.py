@@ -117,18 +117,6 @@ def test_a_few_wrong_labels_too_mild_to_doubt_do_not_set_the_threshold(site):
     assert junked(site, real_mail.spam()[-300:]) > before - 15
 
 
-def test_blatant_strays_show_that_milder_ones_are_not_to_set_the_threshold(site):
-    share_out(site, [""], 1000, 500)
-    site.refit()
-    unseen = sorted(real_mail.spam()[500:1000], key=lambda raw: site.verdict(raw).margin)
-    site.learn(unseen[-40:], False)
-    site.refit()
-    before = junked(site, real_mail.spam()[1000:])
-    site.learn(unseen[60:66], False)
-    site.refit()
-    print("FEW", before, junked(site, real_mail.spam()[1000:]))
-
-
 def test_a_slip_on_one_copy_of_a_campaign_is_outvoted(site):
     share_out(site, [""])
     copies = [real_mail.cold_mail(1).replace(b"outreach1", b"outreach%d" % n) for n in range(40)]

@@ -28,6 +28,14 @@ def test_9_a_junked_advert_junks_adverts_and_no_receipt(shop):
     assert not shop.user or shop.junked(ADVERTS, shop.bystander) == 0
 
 
+def test_9_though_the_receipts_are_few_and_mostly_footer(empty):
+    terms = b"\n" + parse(real_mail.ham()[-2]).texts[0][1][:1500].encode()
+    empty.fill()
+    empty.keep(receipt(number) + terms for number in range(4))
+    empty.junk([advert(1) + terms, advert(2) + terms])
+    assert [empty.junked(raw + terms for raw in mails) for mails in (ADVERTS, RECEIPTS)] == [12, 0]
+
+
 def test_10_one_mail_from_a_hacked_account_does_not_junk_the_friend(empty):
     letters = real_mail.written_by(real_mail.FRIEND)
     empty.fill()
@@ -114,7 +122,8 @@ def test_15_ten_good_newsletters_are_kept_among_much_other_mail(empty, senders):
     assert empty.catch()[0] > before[0] - 15
     left_out = empty.filterd.json("history", "--left-out", *empty.as_user)
     assert 2 <= sum(label["label"] == "ham" for label in left_out) <= 16
-    assert "history --left-out" in empty.filterd("status").out
+    screen = empty.filterd("status").out
+    assert "history --left-out" in screen and "undo 1" not in screen
 
 
 def test_15_even_if_they_are_all_one_text_and_all_look_like_spam(empty):

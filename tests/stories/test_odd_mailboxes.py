@@ -129,6 +129,13 @@ def test_27_a_folder_of_plain_spam_is_never_ham_but_one_of_newsletters_is(empty)
     assert empty.counts() == before
 
 
+def test_27_even_beside_a_junk_that_holds_little(empty):
+    empty.fill(300, 25)
+    empty.keep(real_mail.spam()[600:800], "Rubbish")
+    empty.learn_folders()
+    assert empty.counts().ham == 300
+
+
 def test_28_users_who_disagree_on_all_the_spam_get_a_plain_message(filterd, tmp_path):
     ham = write_folder(tmp_path / "ham", real_mail.ham()[:100])
     spam = write_folder(tmp_path / "spam", real_mail.spam()[:100])

@@ -62,6 +62,23 @@ def test_3_but_a_backlog_of_missed_spam_or_of_one_newsletter_is_learned(world):
         assert {world.label(raw, world.user) for raw in mails} == {"spam correction"}
 
 
+def test_3_and_so_is_much_spam_that_looks_good_or_much_good_mail_that_sort_junked(world):
+    cold = [real_mail.cold_mail(number) for number in range(30)]
+    world.junk(cold)
+    assert {world.label(raw, world.user) for raw in cold} == {"spam correction"}
+    learned = set(world.box.files("Junk"))
+    world.keep(real_mail.spam()[600:630], flags=None)  # Standing in for wanted bulk mail.
+    world.filterd("sort", world.path)
+    rescued = [p.read_bytes() for p in world.drag(set(world.box.files("Junk")) - learned, "")]
+    assert len(rescued) > 20 and world.junked(rescued) == 0
+
+
+def test_3_a_few_letters_that_slip_into_junk_do_not_junk_their_writers(world):
+    replies = [path for path in world.box.files() if b"\nIn-Reply-To:" in path.read_bytes()]
+    world.drag(replies[:18], "Junk")
+    assert world.junked(real_mail.ham()[-500:]) <= 5
+
+
 @pytest.mark.parametrize("junk_keeps_them", [True, False])
 def test_4_a_backup_puts_junked_spam_back(world, tmp_path, junk_keeps_them):
     paths = world.keep(real_mail.spam()[600:610], flags="")

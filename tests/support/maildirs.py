@@ -31,7 +31,7 @@ class Maildir:
 
     def add(self, message, folder="", flags="S", days_old=0):
         """`flags=None` leaves it in new."""
-        name = f"1700000000.M{next(_numbers)}P1.host"
+        name = f"1700000000.M{next(_numbers):07}P1.host"
         path = self.folder(folder) / (f"new/{name}" if flags is None else f"cur/{name}:2,{flags}")
         path.write_bytes(message)
         os.utime(path, (time.time() - days_old * DAY,) * 2)
