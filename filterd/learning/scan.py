@@ -5,24 +5,21 @@ or cut short neither loses nor repeats anything.
 """
 
 import contextlib
-import functools
-import heapq
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from filterd.classifier.features.tokens import TOKENIZER_VERSION, Tokens, tokenize
-from filterd.classifier.labels import MANY, MINIMUM, Label, Origin, is_bulk, sender_of
-from filterd.classifier.overlay import EMPTY
+from filterd.classifier.features.tokens import TOKENIZER_VERSION
+from filterd.classifier.labels import MANY, Label, Origin, is_bulk, sender_of
 from filterd.config import Settings
-from filterd.errors import FilterdError, InputError, StoreError, UnreadableError
+from filterd.errors import FilterdError, InputError, UnreadableError
 from filterd.filter.rules import Rules
-from filterd.filter.verdict import GTUBE, SPAM_SCORE
-from filterd.learning.history import GRACE, SURE_HAM_BELOW, Decision, History, decide
+from filterd.filter.verdict import GTUBE
+from filterd.learning.history import GRACE, Decision, History, decide
 from filterd.learning.labelling import label_for, owner_named
+from filterd.learning.survey import Sighting, Survey, header_of
 from filterd.mailbox.files import EncryptedError, TooLargeError, unreadable
 from filterd.mailbox.folders import Role
 from filterd.mailbox.interface import Folder, Item, Mailbox, OnProblem
@@ -30,8 +27,7 @@ from filterd.mailbox.maildir import Maildir
 from filterd.mailbox.template import MaildirTemplate
 from filterd.message.key import message_key
 from filterd.message.marks import read_marks
-from filterd.message.parsing import Message, parse
-from filterd.message.stamp import header_end
+from filterd.message.parsing import parse
 from filterd.store.connection import Store
 from filterd.store.index import MailboxIndex, MessageState, fingerprint
 from filterd.store.ledger import Run
@@ -39,8 +35,6 @@ from filterd.store.ledger import Run
 BATCH = 2000
 ENCRYPTED, TOO_LARGE = -1, -2  # In place of a message's fingerprint.
 _SCAN_LOCKS = 64
-_FULL_FOLDER = 15
-_SCORED, _ASKED = 30, 200  # How many of a folder or a crowd are read, for scores and for senders.
 
 
 @dataclass(slots=True)
@@ -57,15 +51,6 @@ class ScanReport:
 
     def total(self, name: str) -> int:
         return sum(counts[name] for folder, counts in self.folders.items() if folder.role.teaches)
-
-
-class _Sighting(NamedTuple):
-    folder: Folder
-    file: int
-    history: History
-    message: int = 0
-    key: bytes = b""
-    sender: int = 0
 
 
 def find_mailboxes(
@@ -128,14 +113,10 @@ class _Scan:
 
     def __post_init__(self) -> None:
         self._report = ScanReport(self.mailbox)
-        self._site = self.store.models.live_site()
-        self._items: dict[Folder, list[Item]] = {}
+        self._survey = Survey(self.store, self.mailbox, self.on_progress)
         self._sides: dict[int, set[bool]] = {}  # On which each message lies now.
         self._new_names: set[int] = set()
         self._names: Counter[str] = Counter()
-        self._rescued: set[Item] = set()
-        self._writers: set[int] = set()  # Of good mail that this scan has met.
-        self._spam_folders: dict[Folder, bool | None] = {}
         self._crowds: set[bool] = set()
 
     def read(self, seconds: float) -> ScanReport:
@@ -158,15 +139,16 @@ class _Scan:
                     return report
         if present:
             index.tokenizer = TOKENIZER_VERSION
+        report.wants_model = self._survey.wants_model
         self._save([], [], set() if report.problems else index.files.keys() - present)
         return report
 
-    def _list(self, folder: Folder, present: set[int]) -> Iterator[_Sighting]:
+    def _list(self, folder: Folder, present: set[int]) -> Iterator[Sighting]:
         """The files that must be opened: new ones, and those whose time has come."""
         index, counts, junk = self.index, self._report.folders[folder], folder.role is Role.JUNK
-        self._items[folder] = self.mailbox.items(folder, self._report.problems.append)
-        counts["messages"] = len(self._items[folder])
-        for item in self._items[folder] if folder.role.teaches else ():
+        self._survey.items[folder] = self.mailbox.items(folder, self._report.problems.append)
+        counts["messages"] = len(self._survey.items[folder])
+        for item in self._survey.items[folder] if folder.role.teaches else ():
             self.on_progress()
             self._names[item.name] += 1
             present.add(file := file_number(folder, item))
@@ -179,7 +161,7 @@ class _Scan:
                 if (state := index.states.get(message)) is None or state.junk != junk:
                     continue
                 decision = decide(History(self.now, folder.role, item, state, state))
-                if decision.origin is None or self._is_spam_folder(folder) is None:
+                if decision.origin is None or self._survey.is_spam_folder(folder) is None:
                     counts[decision.note or "unvetted"] += not state.displaced
                     continue
             sides = ("junk", "ham") if junk else ("ham", "junk")
@@ -187,10 +169,10 @@ class _Scan:
             if not message:
                 self._new_names.add(name)
             here = MessageState(junk, None, name=name, folder=folder.id)
-            yield _Sighting(folder, file, History(self.now, folder.role, item, None, here, other))
+            yield Sighting(folder, file, History(self.now, folder.role, item, None, here, other))
 
     @contextlib.contextmanager
-    def _tolerating(self, sighting: _Sighting) -> Iterator[None]:
+    def _tolerating(self, sighting: Sighting) -> Iterator[None]:
         counts = self._report.folders[sighting.folder]
         self.on_progress()
         try:
@@ -208,10 +190,10 @@ class _Scan:
             else:
                 self._report.unsettled.add(sighting.file)
 
-    def _identify(self, sighting: _Sighting) -> _Sighting:
+    def _identify(self, sighting: Sighting) -> Sighting:
         history = sighting.history
         raw, arrived, placed, copy = self.mailbox.fetch(history.item)
-        header, key = _header(raw), message_key(raw)
+        header, key = header_of(raw), message_key(raw)
         # On trial, filterd's stamp put nothing anywhere.
         marks = history.marks if self.settings.on_trial else read_marks(header)
         # A move keeps the top Received field and the stamp; a second delivery does not.
@@ -222,9 +204,9 @@ class _Scan:
         history = history._replace(
             here=history.here._replace(copy=copy), arrived=arrived, placed=placed, marks=marks
         )
-        return _Sighting(sighting.folder, sighting.file, history, message, key, sender_of(header))
+        return Sighting(sighting.folder, sighting.file, history, message, key, sender_of(header))
 
-    def _learn(self, batch: list[_Sighting]) -> None:
+    def _learn(self, batch: list[Sighting]) -> None:
         index, messages = self.index, [sighting.message for sighting in batch]
         if self.run and not index.files:
             index.adopt(messages)
@@ -247,7 +229,7 @@ class _Scan:
             labels = [label._replace(bulk=True) for label in labels]
         self._save(labels, refreshed)
 
-    def _in_context(self, batch: list[_Sighting]) -> list[_Sighting]:
+    def _in_context(self, batch: list[Sighting]) -> list[Sighting]:
         """Add to each history what the journal, the ledger and the other messages tell."""
         index, owner = self.index, self.mailbox.owner
         verdicts = (
@@ -264,7 +246,7 @@ class _Scan:
             and s.key in verdicts
             and verdicts[s.key].verdict == "spam"
         )
-        crossings: dict[bool, list[_Sighting]] = {False: [], True: []}
+        crossings: dict[bool, list[Sighting]] = {False: [], True: []}
         for number, one in enumerate(batch):
             history = one.history._replace(
                 before=index.states.get(one.message),
@@ -279,22 +261,24 @@ class _Scan:
             batch[number] = one._replace(history=history)
             if decide(history).origin is Origin.CORRECTION:
                 crossings[history.here.junk].append(batch[number])
-        self._crowds |= {junk for junk, crowd in crossings.items() if self._is_crowd(junk, crowd)}
-        self._rescued = {sighting.history.item for sighting in crossings[False]}
+        self._crowds |= {
+            junk for junk, crowd in crossings.items() if self._survey.is_crowd(junk, crowd)
+        }
+        self._survey.rescued = {sighting.history.item for sighting in crossings[False]}
         return batch
 
-    def _settle(self, sighting: _Sighting, history: History) -> list[Label]:
+    def _settle(self, sighting: Sighting, history: History) -> list[Label]:
         counts, junk = self._report.folders[sighting.folder], history.here.junk
         history = history._replace(in_crowd=junk in self._crowds)
         decision, labels = decide(history), []
         if decision.origin is not None:  # Only now is it worth reading what may withhold it.
             message = parse(raw := self._fetch(sighting))
             label = label_for(raw, self.mailbox.owner, junk, message)
-            is_spam_folder = self._is_spam_folder(sighting.folder)
+            is_spam_folder = self._survey.is_spam_folder(sighting.folder)
             history = history._replace(
-                score=self._score(label.tokens, label.sender),
+                score=self._survey.score(label.tokens, label.sender),
                 in_spam_folder=bool(is_spam_folder),
-                from_correspondent=junk and self._is_correspondent(sighting.sender),
+                from_correspondent=junk and self._survey.is_correspondent(sighting.sender),
             )
             decision = decide(history)
             if is_spam_folder is None and decision.origin is Origin.PASSIVE:
@@ -306,7 +290,7 @@ class _Scan:
                 counts.update(labelled=1, corrected=decision.origin is Origin.CORRECTION)
         counts.update([decision.note] * bool(decision.note))
         if not junk and history.item.is_read and decision.note in ("", "waiting"):
-            self._writers.add(sighting.sender)
+            self._survey.writers.add(sighting.sender)
         if decision.state:
             self.index.note_file(sighting.file, sighting.message)
             self.index.note_state(sighting.message, decision.state)
@@ -314,73 +298,8 @@ class _Scan:
             self._report.unsettled.add(sighting.file)
         return labels
 
-    def _is_correspondent(self, sender: int) -> bool:
-        return bool(sender) and (sender in self._writers or sender in self._ham_senders)
-
-    @functools.cached_property
-    def _ham_senders(self) -> set[int]:
-        return self.store.ledger.ham_senders(self.mailbox.owner)
-
-    def _fetch(self, sighting: _Sighting) -> bytes:
+    def _fetch(self, sighting: Sighting) -> bytes:
         return self.mailbox.fetch(sighting.history.item).raw
-
-    def _score(self, tokens: Tokens, sender: int | None = None) -> float | None:
-        """By the site model; given the sender, with the owner's corrections."""
-        if not (model := self._site and self._site.model):
-            return None
-        margin = model.margin(tokens)
-        with contextlib.suppress(StoreError):  # The pipeline reports a damaged file.
-            overlay = self.store.models.files.overlay(self.mailbox.owner)
-            if sender is not None and overlay and overlay is not EMPTY:
-                margin += overlay.adjust(margin, model, tokens, sender).margin
-        return model.points(margin)
-
-    def _read_some(self, items: Sequence[Item], count: int) -> Iterator[bytes]:
-        for item in heapq.nsmallest(count, items, key=lambda item: fingerprint(item.name)):
-            self.on_progress()
-            with contextlib.suppress(OSError, InputError):
-                yield self.mailbox.fetch(item).raw
-
-    def _scores(self, items: Sequence[Item]) -> list[float]:
-        scores = (self._score(tokenize(parse(raw))) for raw in self._read_some(items, _SCORED))
-        return [score for score in scores if score is not None]
-
-    def _is_crowd(self, junk: bool, crossed: Sequence[_Sighting]) -> bool:
-        """Too many to have been looked at, and against both the ledger and the model."""
-        if junk:  # A backlog of missed spam is from strangers, and a newsletter has one sender.
-            crossed = [one for one in crossed if self._is_correspondent(one.sender)]
-            fewest = MANY / 4
-        else:  # Good mail in Junk must be rescued, unless it is a folder of spam that has slipped.
-            left = sum(len(self._items[f]) for f in self._items if f.role is Role.JUNK)
-            learned = sum(bool(s.history.before and s.history.before.due is None) for s in crossed)
-            if len(crossed) <= 5 * MANY and learned < max(4 * left, MANY):
-                return False
-            fewest = 0.6 * len(crossed)
-        if len(crossed) <= MANY or len({one.sender for one in crossed}) <= fewest:
-            return False
-        scores = self._scores([sighting.history.item for sighting in crossed])
-        opposed = sum(s < SURE_HAM_BELOW if junk else s >= SPAM_SCORE for s in scores)
-        return 2 * opposed > len(scores)
-
-    def _is_spam_folder(self, folder: Folder) -> bool | None:
-        """Good bulk mail can score as spam too, but its senders recur. None: ask a model later."""
-        if folder.role is Role.OWN and folder not in self._spam_folders:
-            items = [item for item in self._items[folder] if item not in self._rescued]
-            is_spam: bool | None = False
-            if len(items) >= _FULL_FOLDER and 20 * sum(i.is_endorsed for i in items) < len(items):
-                senders = [sender_of(_header(raw)) for raw in self._read_some(items, _ASKED)]
-                if len(set(senders)) + senders.count(0) < 0.8 * len(senders):
-                    pass
-                elif scores := self._scores(items):
-                    # A young model is timid, even on the spam that it knows.
-                    catch = 1 - self._site.errors[1] if self._site else 1
-                    caught = sum(score >= SPAM_SCORE for score in scores) / len(scores)
-                    is_spam = caught >= max(0.7 * catch, 0.1)
-                elif not self._site or self._site.header.spam < MINIMUM:
-                    # With enough spam, all that a model lacks is this very ham.
-                    is_spam, self._report.wants_model = None, True
-            self._spam_folders[folder] = is_spam
-        return self._spam_folders.get(folder, False)
 
     def _save(
         self, labels: list[Label], refreshed: list[Label], gone: Collection[int] = ()
@@ -392,7 +311,3 @@ class _Scan:
                 self._report.changed += self.store.ledger.record(self.run, labels)
                 self.store.ledger.refresh(refreshed)
                 self.index.save(self.now, gone)
-
-
-def _header(raw: bytes) -> Message:
-    return parse(raw[: header_end(raw)])
