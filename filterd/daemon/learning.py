@@ -11,6 +11,7 @@ import math
 import os
 import signal
 import time
+from collections import deque
 from collections.abc import Callable
 
 from filterd.config import Settings
@@ -28,10 +29,8 @@ from filterd.store.state import State
 
 REPLACED_AFTER = 120.0
 SET_ASIDE_SECONDS = 3600.0
-QUIET_SECONDS, LONGEST_WAIT_SECONDS = (
-    1.0,
-    60.0,
-)  # Labels come in bursts, and a refit waits them out.
+# Labels come in bursts, and a refit waits them out.
+QUIET_SECONDS, LONGEST_WAIT_SECONDS = 1.0, 60.0
 REST = 2  # After a refit, rest this many times its CPU time.
 RETRY_SECONDS = 10.0
 
@@ -46,6 +45,7 @@ class Learning:
     ) -> None:
         self._pool, self._assign, self._heartbeat, self._log = pool, assign, heartbeat, log
         self._set_aside: dict[str, float] = {}
+        self._died_in: deque[str] = deque(maxlen=3)
         self._generation: int | None = None
         self._heard = time.time()
         self._last_label = self._wanted_since = self._rests_until = 0.0
@@ -55,8 +55,8 @@ class Learning:
         now, learners = time.time(), [c for c in self._pool.having(LEARNER) if not c.is_retired]
         self._set_aside = {where: until for where, until in self._set_aside.items() if until > now}
         faults = [
-            f"the learner hung{f' on {where}, which is set aside' * bool(where)} and was replaced; "
-            "check its disks, and see learner_hung in the log"
+            f"the learner hung or kept dying{f' on {where}, which is set aside' * bool(where)}; "
+            "check its disks, and see learner_hung and keeper_died in the log"
             for where in self._set_aside
         ]
         if not learners:
@@ -78,6 +78,9 @@ class Learning:
     def on_exit(self, child: Child, code: int) -> None:
         if child.role != "refit":
             self._pool.note_death(child, code)
+            self._died_in.append(where := child.reported.get("mailbox", ""))
+            if where and self._died_in.count(where) == self._died_in.maxlen:
+                self._set_aside[where] = time.time() + SET_ASIDE_SECONDS
             return
         for learner in self._pool.having(LEARNER):
             learner.reported["refit"] = None

@@ -20,6 +20,7 @@ from filterd.learning.watcher import RESCAN_SECONDS, Watched, Watcher
 from filterd.log import Logger
 from filterd.mailbox.interface import Mailbox
 from filterd.store.connection import Store, open_store
+from filterd.store.database import batches
 from filterd.store.ledger import Run
 
 MAILBOX_SECONDS = 10.0  # Then the others have a turn.
@@ -143,7 +144,9 @@ class Learner:
         """Bring overlays and model files up to date, and say whether a refit is wanted."""
         models = store.models
         models.copy_to_files(everything=self._version is None)
-        refit_overlays(store, models.changed_owners()[:50])
+        for owners in batches(models.changed_owners()[:100], 10):
+            refit_overlays(store, owners)
+            self._beat("")
         site = models.published_site()
         if (version := site.header.version if site else "") != self._version:
             self._version = version

@@ -1,4 +1,4 @@
-"""What a mailbox as a whole, and the model, say of its mail: the context of one message's history."""
+"""What a mailbox as a whole, and the model, say of its mail: the context of a history."""
 
 import contextlib
 import functools

@@ -14,7 +14,7 @@ from tests.support.maildirs import Maildir
 
 HURRY = """from filterd.daemon import learning; from filterd.store import heartbeat
 learning.REPLACED_AFTER, heartbeat.STALLED_AFTER, heartbeat._WRITE_SECONDS = 6, 3, 0
-from filterd.mailbox.maildir import Maildir; import time
+from filterd.mailbox.maildir import Maildir; import os, time
 fetch = Maildir.fetch
 """
 HANG = HURRY + "Maildir.fetch = lambda m, i: time.sleep(999) if m.owner == 'ann' else fetch(m, i)"
@@ -95,11 +95,12 @@ def test_a_slow_mailbox_takes_turns_with_the_others(filterd, users):
         assert turns[:3] == ["ann", "bo", "ann"]
 
 
-def test_a_bug_that_one_mailbox_provokes_stops_no_other(filterd, users):
-    bug = HURRY + "Maildir.fetch = lambda m, i: 1 / 0 if m.owner == 'ann' else fetch(m, i)"
+@pytest.mark.parametrize(("fault", "event"), [("1 / 0", "bug"), ("os._exit(1)", "keeper_died")])
+def test_a_bug_or_a_crash_that_one_mailbox_provokes_stops_no_other(filterd, users, fault, event):
+    bug = f"{HURRY}Maildir.fetch = lambda m, i: {fault} if m.owner == 'ann' else fetch(m, i)"
     argv = filterd.argv("learn", "--follow", "--maildir", users[1])
     with Follower(None, *argv, wrapper=patched(bug)) as follower:
-        assert labelled(filterd) == {"bo": 1} and follower.log("bug")
+        assert labelled(filterd) == {"bo": 1} and follower.log(event)
 
 
 @pytest.mark.parametrize("signalled", ["daemon", "follower"])
