@@ -9,6 +9,7 @@ import numpy as np
 from filterd.classifier import calibration
 from filterd.classifier.folds import assign_folds, families, splits
 from filterd.classifier.model import Example, Model
+from filterd.classifier.reputation import fit_senders
 from filterd.classifier.svm import SvmFitter
 from filterd.classifier.table import Floats, Mask
 from filterd.classifier.textbook import fit_textbook
@@ -31,7 +32,8 @@ def fit(examples: Sequence[Example], settings: Settings) -> Model:
         raise ValueError("a fit needs both ham and spam")
     fit_kind = _fit_nbsvm if settings.model == "nbsvm" else _fit_textbook
     model = fit_kind(examples, spam, settings, Vocabulary(examples, settings))
-    return replace(model, ham=int((~spam).sum()), spam=int(spam.sum()))
+    senders = fit_senders(examples, settings)
+    return replace(model, ham=int((~spam).sum()), spam=int(spam.sum()), senders=senders)
 
 
 def _in_order(examples: Sequence[Example]) -> list[Example]:

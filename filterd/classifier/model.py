@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from filterd.classifier.features.hashing import GROUP_COUNT, GROUP_SHIFT
 from filterd.classifier.features.tokens import TOKENIZER_VERSION, Tokens
+from filterd.classifier.senders import NO_SENDERS, Senders
 from filterd.classifier.table import Floats, Hashes
 from filterd.config import MODEL_KINDS
 
@@ -49,6 +50,7 @@ class Model:
     hashes: Hashes  # Sorted, and never empty.
     weights: NDArray[np.float32]
     doubted: frozenset[bytes] = frozenset()  # The keys that the fit left out. Not stored.
+    senders: Senders = NO_SENDERS
 
     @classmethod
     def of(cls, kind: str, hashes: Hashes, weights: Floats, bias: float) -> "Model":
@@ -77,6 +79,10 @@ class Model:
     def margin(self, tokens: Tokens) -> float:
         return float(self.contributions(tokens).sum()) + self.bias
 
+    def why(self, tokens: Tokens) -> str:
+        """What weighed besides the content, in one word; "" if nothing did."""
+        return "established" * self.senders.standing(tokens).is_established
+
     def probability(self, margin: float) -> float:
         return 0.5 + 0.5 * math.tanh((self.slope * margin + self.offset) / 2)
 
@@ -101,7 +107,7 @@ class Model:
             self.expected_spam_missed,
         )
         table = self.hashes.astype("<u4").tobytes() + self.weights.astype("<f4").tobytes()
-        return _HEAD.pack(_MAGIC, *sizes, *numbers) + table
+        return _HEAD.pack(_MAGIC, *sizes, *numbers) + table + self.senders.to_bytes()
 
     @classmethod
     def from_buffer(cls, data: memoryview) -> "Model":
@@ -110,8 +116,10 @@ class Model:
             raise ValueError("not a model of this version of filterd")
         _, kind, ham, spam, size, bias, slope, offset, lost, missed = _HEAD.unpack_from(data)
         table = _HEAD.size
-        if kind >= len(MODEL_KINDS) or not size or len(data) != table + 8 * size:
+        if kind >= len(MODEL_KINDS) or not size or len(data) < table + 8 * size or len(data) % 4:
             raise ValueError("the model is cut short or damaged")
         hashes = np.frombuffer(data, "<u4", size, table)
         weights = np.frombuffer(data, "<f4", size, table + 4 * size)
-        return cls(MODEL_KINDS[kind], ham, spam, bias, slope, offset, lost, missed, hashes, weights)
+        numbers = ham, spam, bias, slope, offset, lost, missed
+        senders = Senders.from_buffer(data[table + 8 * size :])
+        return cls(MODEL_KINDS[kind], *numbers, hashes, weights, senders=senders)

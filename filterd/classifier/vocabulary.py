@@ -15,6 +15,7 @@ from filterd.config import Settings
 class Vocabulary:
     def __init__(self, examples: Sequence[Example], settings: Settings) -> None:
         groups = set(BODY_GROUPS if settings.body_only else range(GROUP_COUNT))
+        groups -= {Group.RESULTS, Group.DOMAIN}
         if settings.model != "nbsvm":
             groups -= {Group.STEM, Group.OPENING}  # The textbooks count each word once.
         groups -= {group for group, since in GROUP_SINCE.items() if not _both_have(examples, since)}

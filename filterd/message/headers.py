@@ -52,6 +52,7 @@ class Header(NamedTuple):
     stray: str  # Lines that are no field. MTAs differ on them, and some make them body text.
     body: int  # Where the body starts.
     whole: bool  # False if a limit was met.
+    order: list[str]  # Each field's name, top first.
 
 
 def read_header(raw: bytes, start: int, end: int, limit: int = MAX_HEADER_BYTES) -> Header:
@@ -59,7 +60,7 @@ def read_header(raw: bytes, start: int, end: int, limit: int = MAX_HEADER_BYTES)
     if mbox_line := _MBOX_LINE.match(raw, start, end):
         start = mbox_line.end()
     if raw.startswith((b"\n", b"\r\n"), start, end):
-        return Header({}, "", raw.index(b"\n", start) + 1, True)
+        return Header({}, "", raw.index(b"\n", start) + 1, True, [])
     stop = min(end, start + limit)
     found = _EMPTY_LINE.search(raw, start, stop)
     last, body = found.span() if found else (stop, stop)
@@ -74,10 +75,11 @@ def read_header(raw: bytes, start: int, end: int, limit: int = MAX_HEADER_BYTES)
         lines = _FIELD.findall(text, 0, cut) + _ESSENTIAL.findall(text, cut - 1)[:MAX_FIELDS]
         whole = False
     fields: Fields = {}
-    for name, value in lines:
-        fields.setdefault(name.lower(), []).append(value[:MAX_VALUE].rstrip())
+    order = [name.lower() for name, _ in lines]
+    for name, (_, value) in zip(order, lines, strict=True):
+        fields.setdefault(name, []).append(value[:MAX_VALUE].rstrip())
     stray = "\n".join(fields.pop("")).strip() if "" in fields else ""
-    return Header(fields, stray, body, whole)
+    return Header(fields, stray, body, whole, order)
 
 
 def decode_base64(data: bytes) -> bytes:

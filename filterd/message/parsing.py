@@ -18,6 +18,7 @@ class Message:
     parts: list[Part]  # The MIME tree, flattened.
     texts: list[tuple[Part, str]]  # Each text part with its decoded content.
     whole: bool  # False if the message passed a limit on fields, parts or depth.
+    order: list[str]  # Each field's name, top first.
 
     def header(self, name: str) -> str:
         """The first value of the field `name` (in lower case), decoded; "" if there is none."""
@@ -66,9 +67,9 @@ def parse(raw: bytes) -> Message:
         else:
             share = MAX_PLAIN_BYTES // (len(readable) - pages)
         texts.append((part, read_text(raw, part, share)))
-    return Message(header.fields, walk.parts, texts, header.whole and walk.whole)
+    return Message(header.fields, walk.parts, texts, header.whole and walk.whole, header.order)
 
 
 def plain_message(body: str) -> Message:
     """A message that is only this text: it has no header and no structure."""
-    return Message({}, [], [(_PLAIN, body[:MAX_PLAIN_BYTES])], True)
+    return Message({}, [], [(_PLAIN, body[:MAX_PLAIN_BYTES])], True, [])

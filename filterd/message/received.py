@@ -10,6 +10,11 @@ _IP = re.compile(
 )
 _INTERNAL = re.compile(
     r"(?:0|10|127|192\.168|169\.254|172\.(?:1[6-9]|2\d|3[01]))\.|::1$|f[cd][\da-f]{2}:|fe80:"
+    r"|100\.(?:6[4-9]|[7-9]\d|1[01]\d|12[0-7])\."
+)
+# Microsoft 365 hands mail on between its own servers under public addresses.
+_WITHIN_MICROSOFT = re.compile(
+    r"from \S+\.(?:outlook|office365)\.com +\((?:2603:10|2a01:111:e4)[\da-f:]+\) +by \S+\.com "
 )
 _NAME = re.compile(r"\s*\((?:[^\s@]*@)?([a-z\d_-]+(?:\.[a-z\d_-]+)+)\.?\s")
 _HELO = re.compile(r"\b[eh]{2}lo[ =]([^\s)]+)")
@@ -32,23 +37,35 @@ def outside_hops(received: list[str]) -> tuple[Hop | None, list[str]]:
     return None, []
 
 
+def entry_number(received: list[str]) -> int:
+    """Of the entry hop, from the top. Mail that never was outside began at the last."""
+    public = (number for number, value in enumerate(received[:_MAX_HOPS]) if public_hop(value))
+    return next(public, max(min(len(received), _MAX_HOPS) - 1, 0))
+
+
 def public_hop(value: str) -> Hop | None:
     """The client of a Received field, unless it is local, private or not given."""
-    client, _, rest = value[:500].lower().replace("\t", " ").partition(" by ")
-    return None if " with lmtp" in rest else _public_client(client.partition(";")[0])
+    value = value[:500].lower().replace("\t", " ")
+    client, _, rest = value.partition(" by ")
+    if " with lmtp" in rest or _WITHIN_MICROSOFT.match(value):
+        return None
+    return _public_client(client.partition(";")[0], "(exim " in rest)
 
 
 @functools.lru_cache(maxsize=1024)
-def _public_client(clause: str) -> Hop | None:
+def _public_client(clause: str, is_exim: bool) -> Hop | None:
     words = clause.split(None, 2)
     if len(words) < 2 or words[0] != "from":
         return None
     first, comments = words[1], " " + "".join(words[2:])
     # A client can give an address as its HELO name, so the server's own comment comes first.
-    address = _IP.search(comments) or _IP.search(f" {first})")
+    address = _IP.search(_HELO.sub("", comments)) or _IP.search(f" {first})")
     if not address or _INTERNAL.match(address[1]):
         return None
-    if helo := _HELO.search(comments):  # Exim and qmail put the client's name first.
-        return Hop(helo[1], first if "." in first and first[0] != "[" else "", address[1])
-    name = _NAME.match(comments)
-    return Hop(first, name[1] if name else "", address[1])
+    helo = _HELO.search(comments)
+    # These two put the client's name first, and Exim gives the HELO only if it differs.
+    if helo or is_exim:
+        name = first if "." in first and first[0] != "[" else ""
+        return Hop(helo[1] if helo else first, name, address[1])
+    named = _NAME.match(comments)
+    return Hop(first, named[1] if named else "", address[1])

@@ -27,6 +27,8 @@ class Group:
     HABIT = 10  # How the sending program writes, and whether the fields agree.
     STRUCTURE = 11
     FAILURE = 12  # Failed SPF, DKIM or DMARC checks.
+    RESULTS = 13  # These two get no weight: see sender.py.
+    DOMAIN = 14
 
 
 BODY_GROUPS = Group.WORD, Group.STEM, Group.SHAPE, Group.LINK, Group.OPENING

@@ -8,7 +8,8 @@ import itertools
 import re
 
 from filterd.classifier.features.hashing import Feature, Group, Reader, Token, verbatim
-from filterd.classifier.features.links import host_tokens, registered_domain
+from filterd.classifier.features.links import host_tokens
+from filterd.message.domains import registered_domain
 from filterd.message.headers import decode_words, mailboxes
 from filterd.message.parsing import Message
 from filterd.message.received import outside_hops, public_hop

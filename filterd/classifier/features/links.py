@@ -3,18 +3,11 @@
 import re
 
 from filterd.classifier.features.hashing import Feature, Group, Reader, Token, verbatim
+from filterd.message.domains import registered_domain
 from filterd.message.html import Page
 
 _URL = re.compile(r"(?:https?://|(?=www\.))([^/?#@\s]*+@)?([\w.%-]*+)(:\d)?")
 _SHOWN_HOST = re.compile(r"\s*+(?:https?://)?((?:[\w-]++\.)++[a-z]{2,12})(?:/|\s*+$)")
-_SECOND_LEVELS = frozenset(["ac", "co", "com", "edu", "gov", "ne", "net", "or", "org"])
-
-
-def registered_domain(host: str) -> str:
-    """The name that somebody registered, roughly: example.org or example.co.uk."""
-    labels = host.rsplit(".", 3)
-    size = 3 if len(labels) > 2 and len(labels[-1]) == 2 and labels[-2] in _SECOND_LEVELS else 2
-    return ".".join(labels[-size:])
 
 
 def host_tokens(group: int, prefix: str, host: str) -> list[Token]:

@@ -19,13 +19,14 @@ from filterd.classifier.features.hashing import (
 )
 from filterd.classifier.features.headers import header_features
 from filterd.classifier.features.links import link_features
+from filterd.classifier.features.sender import sender_tokens
 from filterd.classifier.features.words import chunks, read_chunk
 from filterd.classifier.table import Hashes
 from filterd.message.html import MAX_TAGS, read_html
 from filterd.message.key import without_spam_tag
 from filterd.message.parsing import Message
 
-TOKENIZER_VERSION = 1
+TOKENIZER_VERSION = 2
 # The tokenizer version that brought each group which the first one lacked.
 GROUP_SINCE: dict[int, int] = {}
 
@@ -79,6 +80,7 @@ def tokenize(message: Message) -> Tokens:
     packed = [reader[text] for reader, text in features]
     packed += body, _as_opening(body[: 4 * _OPENING_TOKENS])
     packed.append(_as_subject(subject[: 4 * _SUBJECT_TOKENS]))
+    packed.append(np.array(sender_tokens(message), _HASH).tobytes())
     every = np.frombuffer(bytearray().join(packed), _HASH)
     every.sort()
     # What np.unique gives, in half its time.
@@ -91,7 +93,7 @@ def tokenize(message: Message) -> Tokens:
 
 
 def token_names(message: Message) -> dict[int, str]:
-    """A readable name for each of the message's hashes."""
+    """A readable name for each of the message's hashes that can have a weight."""
     body_chunks, subject_chunks, features = _read(message)
     body = [token for chunk in body_chunks for token in read_chunk.read(chunk)]
     subject = [token for chunk in subject_chunks for token in read_chunk.read(chunk)]
@@ -104,7 +106,7 @@ def token_names(message: Message) -> dict[int, str]:
     ):
         for token, (_, name) in zip(np.frombuffer(packed, _HASH).tolist(), tokens, strict=True):
             names.setdefault(token, prefix + name)
-    return {token: names[token] for token in tokenize(message).hashes.tolist()}
+    return {token: names[token] for token in tokenize(message).hashes.tolist() if token in names}
 
 
 def word_hashes(words: Iterable[str]) -> Hashes:

@@ -1,0 +1,98 @@
+"""Authentication-Results (RFC 8601): what the fields beside the entry hop say of the From address.
+
+Anyone can write such a field. This only reports what each id says; `classifier/senders.py` knows
+which of them is the site's.
+"""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from filterd.message.domains import are_aligned
+from filterd.message.parsing import Message
+from filterd.message.received import entry_number
+
+FIELD = "authentication-results"
+MAX_FIELDS = 8
+
+# Comments and quoted strings carry the sender's own text, which may imitate a result.
+_QUOTING = re.compile(r'\\.|[()"]|[^\\()"]+', re.S)
+_RESULT = re.compile(r"\s*(spf|dkim|dmarc)(?:\s*/\s*\d+)?\s*=\s*(\w+)(.*)", re.S)
+_DOMAINS = {
+    "dkim": (r"\sheader\.d\s*=\s*([^\s@]+)(?!\S)", r"\sheader\.i\s*=\s*\S*@([^\s@]+)(?!\S)"),
+    "dmarc": (r"\sheader\.from\s*=\s*(?:\S*@)?([^\s@]+)(?!\S)",),
+    "spf": (),
+}
+
+
+class Result(NamedTuple):
+    method: str
+    outcome: str
+    domain: str  # For DKIM and DMARC.
+
+
+class Results(NamedTuple):
+    authserv_id: str  # Microsoft writes none.
+    results: tuple[Result, ...]
+    is_above: bool = False  # The entry hop, where no sender can put a field.
+
+
+def results_beside_entry(message: Message) -> list[Results]:
+    """Top first: those above the entry hop, and those between it and the next Received field."""
+    values = message.headers(FIELD)[:MAX_FIELDS]
+    if not values:
+        return []
+    found: list[Results] = []
+    received = message.headers("received")
+    entry, passed = entry_number(received), 0
+    for name in message.order:
+        if name == FIELD:
+            found.append(read_results(values[len(found)])._replace(is_above=passed <= entry))
+        elif name == "received" or (not received and name in ("from", "subject")):
+            passed += 1
+        if passed > entry + 1 or len(found) == len(values):
+            break
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def read_results(value: str) -> Results:
+    pieces = _without_quoted_text(value.lower()).split(";")[:30]
+    named = "" if "=" in pieces[0] else "".join(pieces[0].split()[:1])
+    results = []
+    for found in filter(None, map(_RESULT.match, pieces)):
+        domains = (re.search(pattern, found[3][:600]) for pattern in _DOMAINS[found[1]])
+        results.append(Result(found[1], found[2], next((d[1] for d in domains if d), "")))
+    return Results(named.partition("/")[0], tuple(results))  # OpenDKIM can add the job's id.
+
+
+def verifies(fields: Iterable[Results], sender: str) -> bool:
+    """Whether these fields, all under one id, hold a DKIM or DMARC pass for `sender`'s domain."""
+    results: list[Result] = []
+    for field in fields:
+        # A checker writes once. Below the entry hop, a second word on its method is a forger's.
+        told = set() if field.is_above else {result.method for result in results}
+        results += [result for result in field.results if result.method not in told]
+    if not sender or any(result[:2] == ("dmarc", "fail") for result in results):
+        return False
+    domain = sender.rpartition("@")[2]
+    return any(one.outcome == "pass" and are_aligned(one.domain, domain) for one in results)
+
+
+def by_id(fields: Sequence[Results]) -> dict[str, list[Results]]:
+    ids = dict.fromkeys(field.authserv_id for field in fields)
+    return {name: [field for field in fields if field.authserv_id == name] for name in ids}
+
+
+def _without_quoted_text(value: str) -> str:
+    kept, depth, quoted = [], 0, False
+    for piece in _QUOTING.findall(value):
+        if piece == '"' and not depth:
+            quoted = not quoted
+        elif piece in "()" and not quoted:
+            depth = max(0, depth + (1 if piece == "(" else -1))
+            kept.append(" ")
+        elif not depth and (not quoted or re.fullmatch(r"[\w.@/-]+", piece)):
+            kept.append(piece)
+    return "".join(kept)
