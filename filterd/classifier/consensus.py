@@ -132,6 +132,7 @@ def _merged(labels: Sequence[Label]) -> list[Example]:
             one.sender,
             weights.get(one.owner, 1.0),
             one.tokenizer,
+            one.delivered,
         )
         for same in by_message.values()
         for one in [same[0] if len(same) == 1 else _deciding(same)]

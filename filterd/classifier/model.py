@@ -28,6 +28,7 @@ class Example:
     sender: int = 0
     weight: float = 1.0
     tokenizer: int = TOKENIZER_VERSION
+    delivered: int = 0
 
 
 def scaled_presence(hashes: Hashes) -> Floats:

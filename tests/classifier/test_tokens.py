@@ -29,7 +29,9 @@ def words(message):
 @pytest.mark.parametrize("repeats", [0, 30_000])
 def test_tokens_are_the_same_at_the_door_and_in_the_mailbox(journey, repeats):
     raw = MESSAGE + hostile.numbered(b"From #\n", repeats)
-    assert tokenize(parse(JOURNEYS[journey](raw))) == tokenize(parse(raw))
+    before, after = (tokenize(parse(copy)) for copy in (raw, JOURNEYS[journey](raw)))
+    kept = after.groups != Group.RESULTS  # They have no weight, and the site adds them.
+    assert Tokens(after.hashes[kept], after.counts[kept]) == before
 
 
 def test_the_entry_hop_sender_and_subject_are_tokens():
