@@ -13,17 +13,18 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from filterd.classifier import fitting
-from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.labels import MINIMUM, SITE
-from filterd.classifier.model import Example, Model
+from filterd.classifier.model import Model
 from filterd.classifier.overlay import EMPTY, AnyOverlay, read_overlay
 from filterd.config import FIT_SETTINGS, Settings
 from filterd.errors import InputError
+from filterd.evaluation.samples import example_of
 from filterd.filter.pipeline import score
 from filterd.filter.verdict import Policy, Verdict
 from filterd.mailbox.files import without_preamble
 from filterd.message.key import message_key
 from filterd.message.parsing import parse
+from filterd.message.wrapping import as_learned
 from filterd.store.model_files import ModelFiles
 from filterd.store.state import State
 
@@ -64,7 +65,7 @@ class SpamFilter(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if set(labels) != {0, 1}:
             raise ValueError("y must hold both 1 (spam) and 0 (ham), and nothing else")
         examples = {
-            (key := message_key(raw)): Example(tokenize(parse(raw)), bool(label), key)
+            (key := message_key(raw)): example_of(as_learned(raw), bool(label), key)
             for raw, label in zip(_raw(X), labels, strict=True)
         }
         return self._adopt(fitting.fit(list(examples.values()), self._settings()))

@@ -12,12 +12,22 @@ from filterd.classifier.labels import Label
 from filterd.config import Settings
 from filterd.errors import FilterdError, InputError, StoreError, UnreadableError
 from filterd.filter.rules import Rules
-from filterd.learning.labelling import Labelled, labels_for, owner_named, record
+from filterd.learning.labelling import (
+    Labelled,
+    Lesson,
+    count_changes,
+    lessons_for,
+    owner_named,
+    record,
+)
 from filterd.learning.refit import refit
 from filterd.learning.scan import ScanReport, find_mailboxes, scan_mailbox
+from filterd.mailbox.files import without_preamble
 from filterd.mailbox.interface import Mailbox
-from filterd.mailbox.paths import read_paths
+from filterd.mailbox.paths import STANDARD_INPUT, Mail, read_paths
 from filterd.message.address import Identity
+from filterd.message.headers import read_header
+from filterd.message.wrapping import attached_messages
 from filterd.store import reports
 from filterd.store.connection import Store, open_store
 from filterd.store.heartbeat import learner_troubles
@@ -49,6 +59,7 @@ class LearnRequest(NamedTuple):
     sync: bool | None = None  # None refits unless a daemon will.
     dry_run: bool = False
     skip_over: int = 0  # Bytes; 0 skips nothing.
+    attached: bool = False  # The targets are forwards.
 
 
 @dataclass
@@ -68,7 +79,8 @@ class LearnRun:
 
     def carry_out(self, source: str = "") -> None:
         request, store = self.request, self.store
-        words = [f"--{target.flag} {target.path}" for target in request.targets]
+        words = ["--attached"] * request.attached
+        words += [f"--{target.flag} {target.path}" for target in request.targets]
         self.run = Run(
             source or " ".join(words + [f"--maildir {path}" for path in request.maildirs])
         )
@@ -122,20 +134,22 @@ class LearnRun:
         keys = [Label(owner, bytes.fromhex(one.path), None) for one in targets if one.is_key]
         self.examined[forgets] += len(keys)
         messages = (mail for one in targets if not one.is_key for mail in self._read(one, owner))
-        labels = itertools.chain(keys, labels_for(messages))
+        labels = itertools.chain(map(Lesson, keys), lessons_for(messages))
         if not forgets and not Rules(self.settings).may_learn_from(owner):
             self.warn(
                 f"nothing learned from {sum(1 for _ in labels)} message(s): a rule forbids it"
             )
         elif self.request.dry_run:
-            final, label_of = {one.key: one.spam for one in labels}, self.store.ledger.label_of
-            self.changed[forgets] += sum(label_of(owner, key) != v for key, v in final.items())
+            self.changed[forgets] += count_changes(self.store, labels)
         else:
             self.changed[forgets] += record(self.store, self.run, labels)
 
     def _read(self, target: Target, owner: str) -> Iterator[Labelled]:
         mail = None
-        for mail in read_paths([target.path], target.mbox, self.settings.max_message_size):
+        found = read_paths([target.path], target.mbox, self.settings.max_message_size)
+        if self.request.attached:
+            found = (mail for forward in found for mail in _attached_to(forward))
+        for mail in found:
             self.on_progress("")
             if mail.problem:
                 # One odd file in a folder is no reason to fail a nightly job.
@@ -146,6 +160,23 @@ class LearnRun:
                 yield mail.raw, owner, _LABELS[target.flag]
         if mail is None:
             self.warn(f"{target.path} holds no messages")
+
+
+def _attached_to(forward: Mail) -> list[Mail]:
+    if forward.problem:
+        return [forward]
+    try:
+        files = map(without_preamble, attached_messages(forward.raw))
+        if messages := [raw for raw in files if read_header(raw, 0, len(raw)).fields]:
+            return [forward._replace(raw=raw) for raw in messages]
+        raise InputError(
+            "no message is attached, so it teaches nothing; use the mail program's "
+            '"Forward as attachment", or leave out --attached to learn this message itself'
+        )
+    except InputError as error:
+        name = "standard input" if forward.source == STANDARD_INPUT else forward.source
+        place = f"{name}:{forward.number}" if forward.number else name
+        return [forward._replace(raw=b"", problem=InputError(f"{place}: {error}"))]
 
 
 def find_owner(store: Store, user: str) -> str:

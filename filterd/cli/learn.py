@@ -7,7 +7,7 @@ import click
 from filterd.admin.labels import LearnRequest, Target
 from filterd.cli.common import settings_loader, user_option, with_settings
 from filterd.cli.label_flags import LabelFlag, LabelledCommand
-from filterd.cli.learn_text import learn, learn_and_follow
+from filterd.cli.learn_text import ATTACHED_USAGE, learn, learn_and_follow
 from filterd.config import Settings
 from filterd.mailbox.paths import STANDARD_INPUT
 
@@ -19,6 +19,9 @@ from filterd.mailbox.paths import STANDARD_INPUT
 @click.option("--maildir", cls=LabelFlag, help="Label by folder; may hold {user} and {domain}.")
 @user_option
 @click.option("--mbox", is_flag=True, help="Take every file, and standard input, for an mbox.")
+@click.option(
+    "--attached", is_flag=True, help="Take the messages attached to each, as to a forward."
+)
 @click.option("--follow", is_flag=True, help="Keep running, and learn as mail is moved.")
 @click.option("--dry-run", is_flag=True, help="Show what would be learned, and stop.")
 @click.option(
@@ -33,6 +36,7 @@ def command(
     labelled: list[tuple[str, list[str]]],
     user: str,
     mbox: bool,
+    attached: bool,
     follow: bool,
     dry_run: bool,
     sync: bool | None,
@@ -58,7 +62,9 @@ def command(
         raise click.UsageError("only one label can read standard input; give the others a PATH")
     if follow and dry_run:
         raise click.UsageError("--dry-run stops after one look, so it cannot --follow")
-    request = LearnRequest(targets, maildirs, user, sync, dry_run)
+    if attached and (maildirs or not targets):
+        raise click.UsageError(ATTACHED_USAGE)
+    request = LearnRequest(targets, maildirs, user, sync, dry_run, attached=attached)
     if not follow:
         sys.exit(learn(settings, request, quiet).exit_code)
     # Left unnamed, they change with the setting at a reload.

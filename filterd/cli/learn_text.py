@@ -21,6 +21,7 @@ from filterd.mailbox.folders import Role
 from filterd.store.connection import open_store
 
 MAILBOXES_SHOWN = 20
+ATTACHED_USAGE = "--attached goes with --spam, --ham or --forget, and not with --maildir"
 _ALWAYS = ("messages", "labelled")
 _IF_ANY = {
     "corrected": "moved between Junk and a ham folder by its owner",

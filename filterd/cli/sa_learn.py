@@ -12,7 +12,7 @@ from typing import NoReturn
 from filterd import __version__
 from filterd.admin.labels import LearnRequest, Target
 from filterd.cli.common import run, warn
-from filterd.cli.learn_text import learn, learn_and_follow
+from filterd.cli.learn_text import ATTACHED_USAGE, learn, learn_and_follow
 from filterd.config import Settings, load_settings
 from filterd.errors import FilterdError, UnreadableError
 from filterd.mailbox.paths import STANDARD_INPUT
@@ -34,7 +34,7 @@ Takes the place of sa-learn. With no PATH, it reads one message from standard in
   --max-size BYTES      Skip larger messages. By default none is skipped.
   --dump magic          Print the counts of ham and spam.
   -q, --quiet           Print no summary.
-  --maildir PATH, --follow, --dry-run, --config FILE, --state DIR, -o KEY=VALUE
+  --maildir PATH, --attached, --follow, --dry-run, --config FILE, --state DIR, -o KEY=VALUE
                         As in `filterd learn --help`.
 """
 _ALIASES = {
@@ -45,7 +45,7 @@ _ALIASES = {
 }  # fmt: skip
 _USED = """spam ham forget maildir mbox folders= username= user= no-sync sync max-size= dump quiet
     follow dry-run config= state= dbpath= db= help version nonspam nosync no-rebuild norebuild
-    rebuild force-expire expire"""
+    rebuild force-expire expire attached"""
 _HARMLESS = """dir file single local showdots progress debug debug-level configpath= config-file=
     config-dir= prefspath= prefs-file= siteconfigpath= cf= randseed= re= regexp="""
 _REFUSED = {
@@ -128,6 +128,8 @@ def _learn(words: Words) -> int:
         raise UsageError(_SELECT)
     if not given.get("--max-size", "0").isdecimal():
         raise UsageError("--max-size takes a number of bytes")
+    if "--attached" in given and maildirs:
+        raise UsageError(ATTACHED_USAGE)
     request = LearnRequest(
         targets,
         maildirs,
@@ -135,6 +137,7 @@ def _learn(words: Words) -> int:
         sync=False if "--no-sync" in given else True if "--sync" in given else None,
         dry_run="--dry-run" in given,
         skip_over=int(given.get("--max-size", "0")),
+        attached="--attached" in given,
     )
     if "--follow" in given and not request.dry_run:
         learn_and_follow(lambda: _settings(words), request, "--quiet" in given)

@@ -9,6 +9,7 @@ from filterd.classifier.labels import sender_of
 from filterd.classifier.model import Example
 from filterd.message.key import message_key
 from filterd.message.parsing import Message, parse, plain_message
+from filterd.message.wrapping import as_learned, unwrap
 
 # Mail is kept only to name the telling words afterwards. They are common, so some of it will do.
 _KEPT_OF_MESSAGE = 64 << 10
@@ -38,11 +39,15 @@ class MailSampler:
         self._budget = {False: _KEPT_OF_CLASS, True: _KEPT_OF_CLASS}
 
     def sample(self, raw: bytes, spam: bool, source: str) -> Sample:
-        message = parse(raw)
-        example = Example(tokenize(message), spam, message_key(raw), sender_of(message))
-        kept = raw[:_KEPT_OF_MESSAGE] if self._budget[spam] > 0 else b""
+        message = as_learned(raw)
+        example = example_of(message, spam, message_key(raw))
+        kept = unwrap(raw).raw[:_KEPT_OF_MESSAGE] if self._budget[spam] > 0 else b""
         self._budget[spam] -= len(kept)
         return Sample(example, source, excerpt(message.header("subject")), kept)
+
+
+def example_of(message: Message, spam: bool, key: bytes) -> Example:
+    return Example(tokenize(message), spam, key, sender_of(message), delivered=message.delivered)
 
 
 def from_text(text: str, spam: bool, source: str) -> Sample:

@@ -13,6 +13,7 @@ from filterd.mailbox.interface import Folder, Item
 from filterd.message.marks import read_marks
 from filterd.message.parsing import parse
 from filterd.message.stamp import header_end
+from filterd.message.wrapping import is_wrapped
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +64,7 @@ def compare(mail: Iterable[Filed], prefix: str) -> Comparison | None:
     unstamped = marked = 0
     for filed in mail:
         message = parse(filed.raw[: header_end(filed.raw)])
-        marks = read_marks(message, prefix)
+        marks = read_marks(message, prefix, is_wrapped(filed.raw))
         if marks.other and filed.folder.role is Role.JUNK:
             junk_is_filed.add(filed.mailbox)
         if marks.ours is None:

@@ -6,6 +6,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from filterd.classifier.features.tokens import TOKENIZER_VERSION, tokenize
 from filterd.classifier.labels import Label, Origin, is_bulk, sender_of
@@ -13,8 +14,9 @@ from filterd.config import Settings
 from filterd.errors import InputError, TemporaryError
 from filterd.filter.rules import Rules
 from filterd.message.address import Identity
-from filterd.message.key import message_key
-from filterd.message.parsing import Message, parse
+from filterd.message.key import former_key, message_key
+from filterd.message.parsing import Message
+from filterd.message.wrapping import as_learned
 from filterd.store.connection import Store, open_store
 from filterd.store.ledger import Run
 
@@ -26,6 +28,11 @@ _CHUNKS_ALONE = 3  # A small job is done before a pool would have started.
 Labelled = tuple[bytes, str, bool | None]  # The arguments of `label_for`.
 
 
+class Lesson(NamedTuple):
+    label: Label
+    former_key: bytes | None = None  # Under which an earlier release would have filed it.
+
+
 def owner_named(user: str) -> str:
     if not user.isprintable() or len(user) > 320:
         raise InputError(f"{user[:40]!r} is not a user; give a login name or an address")
@@ -35,15 +42,21 @@ def owner_named(user: str) -> str:
 def label_for(raw: bytes, owner: str, spam: bool | None, message: Message | None = None) -> Label:
     if spam is None:
         return Label(owner, message_key(raw), None)
-    message = message or parse(raw)
+    message = as_learned(raw, message)
     facts = Origin.EXPLICIT, sender_of(message), message.delivered, TOKENIZER_VERSION
     return Label(owner, message_key(raw), spam, *facts, tokens=tokenize(message))
 
 
-def record(store: Store, run: Run, labels: Iterable[Label]) -> int:
+def lesson_for(raw: bytes, owner: str, spam: bool | None) -> Lesson:
+    return Lesson(label_for(raw, owner, spam), former_key(raw))
+
+
+def record(store: Store, run: Run, labels: Iterable[Label | Lesson]) -> int:
     """Of one owner. Says how many messages changed class. Others get a turn between batches."""
-    changed, senders, count, labels = 0, set(), 0, iter(labels)
-    while batch := list(itertools.islice(labels, BATCH)):
+    changed, senders, count = 0, set(), 0
+    lessons = (one if isinstance(one, Lesson) else Lesson(one) for one in labels)
+    while some := list(itertools.islice(lessons, BATCH)):
+        batch = [lesson.label for lesson in some]
         senders |= {label.sender or label.key for label in batch}
         bulk = is_bulk(count := count + len(batch), len(senders))
         verdicts = store.journal.verdicts(batch[0].owner, [label.key for label in batch])
@@ -53,8 +66,31 @@ def record(store: Store, run: Run, labels: Iterable[Label]) -> int:
             origin = Origin.CORRECTION if overrules else Origin.EXPLICIT
             batch[number] = label._replace(origin=origin, bulk=bulk)
         with store.database.writing():
-            changed += store.ledger.record(run, batch)
+            # A label under a former key gives way, or the message would count twice.
+            if stale := _stale(store, some):
+                changed += count_changes(store, some)
+                store.ledger.record(run, stale + batch)
+            else:
+                changed += store.ledger.record(run, batch)
     return changed
+
+
+def count_changes(store: Store, lessons: Iterable[Lesson]) -> int:
+    """How many messages these would change the class of."""
+    classes: dict[tuple[str, bytes], tuple[bool | None, set[bool | None]]] = {}
+    for label, former in lessons:
+        _, held = classes.get((label.owner, label.key), (None, set()))
+        held |= {store.ledger.label_of(label.owner, key) for key in (label.key, former) if key}
+        classes[label.owner, label.key] = label.spam, held
+    return sum(held - {None} != {spam} - {None} for spam, held in classes.values())
+
+
+def _stale(store: Store, lessons: Iterable[Lesson]) -> list[Label]:
+    return [
+        Label(label.owner, former, None)
+        for label, former in lessons
+        if former and store.ledger.label_of(label.owner, former) is not None
+    ]
 
 
 def tell(settings: Settings, raw: bytes, user: str, spam: bool | None) -> bool:
@@ -63,14 +99,14 @@ def tell(settings: Settings, raw: bytes, user: str, spam: bool | None) -> bool:
     if spam is not None and not Rules(settings).may_learn_from(owner):
         return False
     with open_store(settings) as store:
-        return record(store, Run("spamd TELL"), [label_for(raw, owner, spam)]) > 0
+        return record(store, Run("spamd TELL"), [lesson_for(raw, owner, spam)]) > 0
 
 
-def labels_for(messages: Iterable[Labelled]) -> Iterator[Label]:
+def lessons_for(messages: Iterable[Labelled]) -> Iterator[Lesson]:
     """On several cores, in order and in bounded memory."""
     chunks = _chunks(messages)
     for chunk in itertools.islice(chunks, _CHUNKS_ALONE):
-        yield from _labels(chunk)
+        yield from _lessons(chunk)
     if not (first := next(chunks, None)):
         return
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -79,9 +115,9 @@ def labels_for(messages: Iterable[Labelled]) -> Iterator[Label]:
     processes = min(os.cpu_count() or 1, MOST_PROCESSES)
     with ProcessPoolExecutor(processes, get_context("fork"), _end_with_parent) as pool:
         try:
-            pending = deque([pool.submit(_labels, first)])
+            pending = deque([pool.submit(_lessons, first)])
             for chunk in chunks:
-                pending.append(pool.submit(_labels, chunk))
+                pending.append(pool.submit(_lessons, chunk))
                 if len(pending) > 4 * processes:
                     yield from pending.popleft().result()
             for future in pending:
@@ -102,8 +138,8 @@ def _chunks(messages: Iterable[Labelled]) -> Iterator[list[Labelled]]:
         yield chunk
 
 
-def _labels(chunk: list[Labelled]) -> list[Label]:
-    return [label_for(*message) for message in chunk]
+def _lessons(chunk: list[Labelled]) -> list[Lesson]:
+    return [lesson_for(*message) for message in chunk]
 
 
 def _end_with_parent() -> None:

@@ -4,24 +4,39 @@ import re
 
 import xxhash
 
-from filterd.message.headers import decode_words, read_header
+from filterd.message.headers import Header, decode_words, read_header
+from filterd.message.tags import without_spam_tag as without_spam_tag
+from filterd.message.wrapping import is_wrapped, unwrap
 
 _FIELDS = "message-id", "date", "from", "to", "cc"
 # Servers change line ends, break long lines and add empty ones; mbox files quote with ">".
 _LAYOUT = b"\r\n\t >"
 _CHUNK = 1 << 20
-_SPAM_TAG = re.compile(r"(?:\s*+(?:\*++|[\[{(])\s*+spam\b[ \d.?/()]{0,16}?(?:\*++|[\]})]))++", re.I)
-
-
-def without_spam_tag(subject: str) -> str:
-    """`subject` less a leading "***SPAM***" or "[SPAM]", which is another filter's verdict."""
-    tag = _SPAM_TAG.match(subject)
-    return subject[tag.end() :].lstrip() if tag else subject
+_FORMER_TAGS = re.compile(
+    r"(?>(?:\s*+(?:\*++|[\[{(])\s*+spam\b[ \d.?/()]{0,16}?(?:\*++|[\]})]))*)", re.I
+)
 
 
 def message_key(raw: bytes) -> bytes:
+    raw, header, _ = unwrap(raw)
+    return _digest(raw, header, without_spam_tag(_subject(header)))
+
+
+def former_key(raw: bytes) -> bytes | None:
+    """The key from before wrappers and most tags were known, if it differs. Ledgers hold such."""
     header = read_header(raw, 0, len(raw))
-    subject = without_spam_tag(decode_words(header.fields.get("subject", [""])[0]))
+    subject = _subject(header)
+    former = _FORMER_TAGS.sub("", subject, 1)
+    if former.split() == without_spam_tag(subject).split() and not is_wrapped(raw):
+        return None
+    return _digest(raw, header, former if former == subject else former.lstrip())
+
+
+def _subject(header: Header) -> str:
+    return decode_words(header.fields.get("subject", [""])[0])
+
+
+def _digest(raw: bytes, header: Header, subject: str) -> bytes:
     values = [header.fields.get(name, [""])[0] for name in _FIELDS]
     named = "\0".join([*values, subject, header.stray])
     digest = xxhash.xxh3_128(named.encode("utf-8", "replace").translate(None, _LAYOUT))

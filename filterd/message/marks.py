@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from filterd.config import DEFAULT_PREFIX
 from filterd.message.parsing import Message
+from filterd.message.tags import has_spam_tag
 
 # Header, how it starts on spam, how it starts on ham.
 _STANDARD_MARKS = (("x-spam-flag", "yes", "no"), ("x-spam-status", "yes", "no"))
@@ -14,7 +15,8 @@ _OTHER_MARKS = (
     ("x-rspamd-action", "add header|rewrite subject|reject", "no action|greylist"),
     ("x-spamd-result", "default: true", "default: false"),
     ("x-dspam-result", "spam", "innocent|whitelisted"),
-    ("subject", r"\*+ ?spam ?\*+|\[spam\]", "(?!)"),
+    # Only on a wrapper, where it outlasts the X-Spam fields that our stamp removes.
+    ("received", r"from localhost\s+by \S+\s+with spamassassin\b", "(?!)"),
 )
 
 
@@ -25,13 +27,14 @@ class Marks(NamedTuple):
     score: float | None = None  # filterd's.
 
 
-def read_marks(message: Message, prefix: str = DEFAULT_PREFIX) -> Marks:
+def read_marks(message: Message, prefix: str = DEFAULT_PREFIX, wrapped: bool = False) -> Marks:
+    """Reads only the header. A caller that has the body can tell that it is `wrapped`."""
     prefix = prefix.lower()
     stamped = message.header(f"{prefix}checker-version").startswith("filterd")
     status = message.header(f"{prefix}status") if stamped else ""
     judged = bool(status) and "reason=" not in status and "rule=skip" not in status
     is_standard = stamped and prefix == DEFAULT_PREFIX.lower()
-    opinions = []
+    opinions = [True] if wrapped or has_spam_tag(message.header("subject")) else []
     for name, on_spam, on_ham in _STANDARD_MARKS + _OTHER_MARKS:
         values = message.headers(name)
         if is_standard and (name == "x-spam-status" or (name == "x-spam-flag" and "Yes" in status)):

@@ -56,4 +56,5 @@ def _forgery(prefix: str) -> re.Pattern[bytes]:
         name = rb"x-spam(?:-[!-9;-~]*+)?"
     else:
         name = re.escape(prefix.encode()) + rb"(?:checker-version|flag|score|level|status)"
-    return re.compile(rb"^" + name + rb"[ \t]*+:[^\n]*+(?:\n[ \t][^\n]*+)*+\n?", re.I | re.M)
+    # An atomic group, because Python 3.11.2 mismatches a possessive one.
+    return re.compile(rb"^" + name + rb"[ \t]*+:[^\n]*+(?>(?:\n[ \t][^\n]*+)*)\n?", re.I | re.M)

@@ -1,7 +1,8 @@
 import pytest
 
-from filterd.message.key import message_key, without_spam_tag
+from filterd.message.key import former_key, message_key
 from tests.support.journeys import JOURNEYS, MESSAGE
+from tests.support.wrappers import report, tagged
 
 
 @pytest.mark.parametrize("journey", JOURNEYS)
@@ -23,6 +24,10 @@ def test_the_end_of_a_large_message_counts():
     assert message_key(large + b"a") != message_key(large + b"b")
 
 
-def test_only_a_tag_is_taken_off_a_subject():
-    assert without_spam_tag("*****SPAM***** [SPAM 7.1] Hello") == "Hello"
-    assert without_spam_tag("[spam-talk] Spam again") == "[spam-talk] Spam again"
+def test_keys_are_those_that_ledgers_hold():
+    assert message_key(MESSAGE).hex() == "c2c89ee8b561211962bf1d9e2936ab8d"
+    assert former_key(tagged(MESSAGE, "Spam:")).hex() == "26b3edd59600aad437af39e6793de98e"
+    assert former_key(tagged(MESSAGE, "[SPAM] [Junk]")).hex() == "dcd256de3d9e860f5e7f3a3b25ab4385"
+    assert former_key(report(MESSAGE)).hex() == "a756d14295b6301b6715eef197a794fd"
+    for unchanged in MESSAGE, tagged(MESSAGE, "***SPAM***"), tagged(MESSAGE, "Re: [SPAM]"):
+        assert former_key(unchanged) is None
