@@ -22,8 +22,8 @@ from filterd.config import MODEL_KINDS, Settings
     type=click.Choice(MODEL_KINDS),
     help="Repeat it to compare kinds. Default: the model setting.",
 )
-@click.option("--folds", type=click.IntRange(2), metavar="K", help="Cross-validate. Default: 5.")
-@click.option("--test-size", type=float, metavar="F", help="Hold out this share, such as 0.2.")
+@click.option("--folds", type=click.IntRange(2), metavar="K", help="Cross-validate at random.")
+@click.option("--test-size", type=float, metavar="F", help="Hold out a random share, such as 0.2.")
 @click.option("--test-table", "test_tables", multiple=True, metavar="FILE", help="Test on this.")
 @click.option("--test-spam", cls=LabelFlag, help="Test on this spam.")
 @click.option("--test-ham", cls=LabelFlag, help="Test on this good mail.")
@@ -48,7 +48,9 @@ from filterd.config import MODEL_KINDS, Settings
 def command(settings: Settings, **options: Any) -> None:
     """Measure accuracy on labelled mail or a table; with no input, on what filterd has learned.
 
-    Each message is scored by a model that did not learn it. The state is left as it was.
+    Each message is scored by a model that did not learn it. The state is left as it was. By
+    default, mail is held out by sender and by time, and the worse result leads; a table's rows go
+    into 5 random folds.
 
     With header_prefix set, --maildir alone compares filterd's stamps and the present filter's
     marks against what people did with the mail.

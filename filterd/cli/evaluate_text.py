@@ -16,11 +16,12 @@ from filterd.classifier.consensus import site_examples
 from filterd.cli.common import safe, warn
 from filterd.config import ModelKind, Settings
 from filterd.errors import InputError
+from filterd.evaluation.holdouts import default_experiments
 from filterd.evaluation.inputs import Inputs
-from filterd.evaluation.measuring import Result, learning_curve, measure
+from filterd.evaluation.measuring import Result, learning_curve, measure_all
 from filterd.evaluation.samples import Sample
 from filterd.evaluation.splits import Experiment, hold_out, k_fold, separate
-from filterd.evaluation.summary import Summary, label, of_results, of_trial
+from filterd.evaluation.summary import Summary, cell_text, label, of_outcomes, of_trial
 from filterd.evaluation.tables import TableOptions
 from filterd.evaluation.trial import Case, Comparison, compare
 from filterd.store.connection import has_store, open_store
@@ -98,11 +99,12 @@ def _show_trial(call: Call, trial: Comparison, notes: Sequence[str]) -> None:
 
 def _measure(call: Call, reader: Inputs, settings: Settings) -> None:
     with _busy("Reading"):
-        plan = _plan(call, reader, settings)
+        plans = _plans(call, reader, settings)
     each = {kind: replace(settings, model=kind) for kind in call.kinds or [settings.model]}
-    with _busy(f"Learning {len(plan.learned):,} messages and testing"):
-        results = [measure(plan, of_kind) for of_kind in each.values()]
-    summary = of_results(results, plan, reader.notes)
+    with _busy(f"Learning {len(plans[0].learned):,} messages and testing"):
+        outcomes = measure_all(plans, list(each.values()))
+    plan, results = outcomes[0].plan, outcomes[0].results
+    summary = of_outcomes(outcomes, reader.notes)
     _show(call, summary, _results_text(summary, results))
     if call.html:
         from filterd.evaluation.report import results_page
@@ -112,7 +114,7 @@ def _measure(call: Call, reader: Inputs, settings: Settings) -> None:
         call.html.write_bytes(results_page(summary, results, curves))
 
 
-def _plan(call: Call, reader: Inputs, settings: Settings) -> Experiment:
+def _plans(call: Call, reader: Inputs, settings: Settings) -> list[Experiment]:
     spam, ham, maildirs = map(call.paths, ("spam", "ham", "maildir"))
     if spam or ham or maildirs or call.tables:
         samples = [*reader.labelled(spam, ham, call.tables), *reader.maildirs(maildirs)]
@@ -120,10 +122,12 @@ def _plan(call: Call, reader: Inputs, settings: Settings) -> Experiment:
         samples = _ledger_samples(settings)
     if call.has_test_set:
         test = reader.labelled(call.paths("test-spam"), call.paths("test-ham"), call.test_tables)
-        return separate(samples, list(test))
+        return [separate(samples, list(test))]
     if call.test_size is not None:
-        return hold_out(samples, call.test_size, call.seed)
-    return k_fold(samples, call.folds, call.seed)
+        return [hold_out(samples, call.test_size, call.seed)]
+    if call.folds is not None:
+        return [k_fold(samples, call.folds, call.seed)]
+    return default_experiments(samples, call.seed)
 
 
 def _ledger_samples(settings: Settings) -> list[Sample]:
@@ -156,7 +160,7 @@ def _results_text(summary: Summary, results: Sequence[Result]) -> Iterator[str]:
             yield _heading(f"Most telling words{of_kind}")
             for name, words in ("spam", result.spam_words), ("ham", result.ham_words):
                 yield f"  {name:<4}  {safe(', '.join(word.word for word in words))}"
-        if doubted := result.scores.doubted:
+        if doubted := result.doubted:
             yield _heading(f"Most likely mislabelled{of_kind}")
             for one in doubted:
                 given = label(one.sample.example.spam)
@@ -177,8 +181,10 @@ def _figures(summary: Summary) -> Iterator[str]:
     yield from (style(safe(note), dim=True) for note in summary.notes)
     rows = [["", *summary.confusions]]
     for name, cells in summary.figures.items():
-        rows.append([name, *(f"{value} ({span})" if span else value for value, span in cells)])
+        rows.append([name, *(cell_text(*cell) for cell in cells)])
     yield from _table(rows, "<")
+    if summary.holdouts:
+        yield from _table(summary.holdouts, ">")
     yield style("  In brackets: 95% confidence intervals.", dim=True)
     rows = [["Confusion matrix", "called ham", "called spam"]]
     for name, counts in summary.confusions.items():

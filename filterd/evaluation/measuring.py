@@ -1,7 +1,7 @@
 """Fitting on each split as the service would: held-out scores, and the most telling words."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -17,6 +17,7 @@ from filterd.evaluation.samples import Sample
 from filterd.evaluation.splits import Experiment, Split, thinned
 
 _DOUBTED = 10
+_HAM_WORTH = 10  # A point of ham lost, in points of spam missed.
 _CURVE_SHARES = 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2
 _CURVE_LEAST = 8  # Messages. Below this a curve shows only luck.
 
@@ -87,12 +88,36 @@ class Result:
     scores: Scores
     spam_words: tuple[Word, ...]
     ham_words: tuple[Word, ...]
+    doubted: Sequence[Scored]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    plan: Experiment
+    results: Sequence[Result]  # One for each kind of model.
+
+    @property
+    def harm(self) -> float:
+        counts = self.results[0].scores.confusion
+        return _HAM_WORTH * counts.fp / (counts.ham or 1) + counts.fn / (counts.spam or 1)
+
+
+def measure_all(plans: Sequence[Experiment], kinds: Sequence[Settings]) -> list[Outcome]:
+    """The worst first. Each has the doubted labels of the first plan, which tests the most."""
+    outcomes: list[Outcome] = []
+    for plan in plans:
+        results = [measure(plan, settings) for settings in kinds]
+        fullest = outcomes[0].results if outcomes else results
+        results = [replace(r, doubted=f.doubted) for r, f in zip(results, fullest, strict=True)]
+        outcomes.append(Outcome(plan, results))
+    return sorted(outcomes, key=lambda outcome: -outcome.harm)
 
 
 def measure(plan: Experiment, settings: Settings) -> Result:
     models = [_fit(split.train, settings) for split in plan.splits]
     spam_words, ham_words = _telling_words(plan.learned, models)
-    return Result(settings.model, _score(plan.splits, models), spam_words, ham_words)
+    scores = _score(plan.splits, models)
+    return Result(settings.model, scores, spam_words, ham_words, scores.doubted)
 
 
 def learning_curve(plan: Experiment, settings: Settings, whole: Scores) -> list[Scores]:

@@ -29,32 +29,38 @@ class Experiment:
     learned: Sequence[Sample]  # Those that train in some split.
     splits: tuple[Split, ...]
     leaked: int = 0  # Test messages that the user also gave for training.
+    name: str = "random"  # What is held out.
+    notes: tuple[str, ...] = ()
 
 
 def k_fold(samples: Sequence[Sample], count: int | None, seed: int) -> Experiment:
-    classes = _classes(samples, seed, least=2)
-    distinct = sum(map(len, classes))
-    count = count or min(DEFAULT_FOLDS, distinct)
-    if count > distinct:
-        raise InputError(f"{distinct} distinct messages cannot fill {count} folds; ask for fewer")
+    classes = distinct(samples, seed, least=2)
+    total = sum(map(len, classes))
+    count = count or min(DEFAULT_FOLDS, total)
+    if count > total:
+        raise InputError(f"{total} distinct messages cannot fill {count} folds; ask for fewer")
     folds: list[list[Sample]] = [[] for _ in range(count)]
     for groups in classes:
         before = [len(fold) for fold in folds]
         for copies in sorted(groups, key=len, reverse=True):
             emptiest = min(range(count), key=lambda n: (len(folds[n]) - before[n], before[n]))
             folds[emptiest] += copies
-    splits = tuple(
+    return Experiment(f"{count}-fold cross-validation, seed {seed}", samples, rotated(folds))
+
+
+def rotated(folds: Sequence[Sequence[Sample]]) -> tuple[Split, ...]:
+    """Each fold is tested once, by the others."""
+    return tuple(
         Split([sample for other in folds if other is not fold for sample in other], fold)
         for fold in folds
         if fold
     )
-    return Experiment(f"{count}-fold cross-validation, seed {seed}", samples, splits)
 
 
 def hold_out(samples: Sequence[Sample], share: float, seed: int) -> Experiment:
     train: list[Sample] = []
     test: list[Sample] = []
-    for groups in _classes(samples, seed, least=2):
+    for groups in distinct(samples, seed, least=2):
         wanted = len(test) + max(1, round(share * sum(map(len, groups))))
         for copies in groups[:-1]:
             (test if len(test) < wanted else train).extend(copies)
@@ -64,25 +70,25 @@ def hold_out(samples: Sequence[Sample], share: float, seed: int) -> Experiment:
 
 
 def separate(samples: Sequence[Sample], test: Sequence[Sample]) -> Experiment:
-    _classes(samples, 0, least=1)
+    distinct(samples, 0, least=1)
     if not test:
         raise InputError("the test set holds no message; check its paths")
     known = {sample.example.key for sample in samples}
     leaked = sum(sample.example.key in known for sample in test)
-    return Experiment("a separate test set", samples, (Split(samples, test),), leaked)
+    return Experiment("a separate test set", samples, (Split(samples, test),), leaked, "separate")
 
 
 def thinned(samples: Sequence[Sample], share: float) -> list[Sample]:
     """About that share of each class, and at least one. A smaller share is part of a larger."""
     return [
         sample
-        for groups in _classes(samples, 0, least=0)
+        for groups in distinct(samples, 0, least=0)
         for copies in groups[: max(1, round(share * len(groups)))]
         for sample in copies
     ]
 
 
-def _classes(samples: Sequence[Sample], seed: int, least: int) -> tuple[list[Copies], list[Copies]]:
+def distinct(samples: Sequence[Sample], seed: int, least: int) -> tuple[list[Copies], list[Copies]]:
     """The distinct ham and spam, shuffled. Copies that disagree on their label count as spam."""
     by_key = defaultdict(list)
     for sample in samples:

@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from filterd.evaluation.figures import Confusion, Estimate, percent
-from filterd.evaluation.measuring import Result
-from filterd.evaluation.splits import Experiment
+from filterd.evaluation.measuring import Outcome, Result
 from filterd.evaluation.trial import Comparison
 
 Json = dict[str, Any]
@@ -21,14 +20,17 @@ class Summary:
     confusions: dict[str, Confusion]  # By the name of the filter or the kind of model.
     figures: Figures
     json: Json
+    holdouts: Sequence[Sequence[str]] = ()  # A table, heading first, if there are several tests.
 
 
 def label(spam: bool) -> str:
     return "spam" if spam else "ham"
 
 
-def of_results(results: Sequence[Result], plan: Experiment, notes: Sequence[str]) -> Summary:
-    notes = [*notes]
+def of_outcomes(outcomes: Sequence[Outcome], notes: Sequence[str]) -> Summary:
+    """Led by the first."""
+    plan, results = outcomes[0].plan, outcomes[0].results
+    notes = [*notes, *(note for outcome in outcomes for note in outcome.plan.notes)]
     if plan.leaked:
         notes.append(
             f"Test messages that are in the training set too: {plan.leaked:,}. "
@@ -38,13 +40,40 @@ def of_results(results: Sequence[Result], plan: Experiment, notes: Sequence[str]
     first = confusions[results[0].kind]
     roc = [_cell(result.scores.roc_complement) for result in results]
     models = [_result_json(result) for result in results]
+    headline = f"Tested on {first.ham:,} ham and {first.spam:,} spam, by {plan.method}."
+    for other in outcomes[1:]:
+        headline += f"\nThat is the worse of two tests. The other is by {other.plan.method}."
+    holdouts = [_holdout_json(outcome) for outcome in outcomes]
     return Summary(
-        headline=f"Tested on {first.ham:,} ham and {first.spam:,} spam, by {plan.method}.",
+        headline=headline,
         notes=tuple(notes),
         confusions=confusions,
         figures=_figures(confusions.values()) | {"(1-ROCA)%": roc},
-        json={**models[0], "method": plan.method, "notes": notes, "models": models},
+        json={
+            **models[0],
+            "method": plan.method,
+            "notes": notes,
+            "models": models,
+            "holdouts": holdouts,
+        },
+        holdouts=_holdout_table(outcomes) if len(outcomes) > 1 else (),
     )
+
+
+def _holdout_table(outcomes: Sequence[Outcome]) -> list[list[str]]:
+    rows = [["Held out", "ham", "spam", "ham lost", "spam missed"]]
+    for outcome in outcomes:
+        for result in outcome.results:
+            name = f"by {outcome.plan.name}" + f", {result.kind}" * (len(outcome.results) > 1)
+            counts = result.scores.confusion
+            rates = (cell_text(*_cell(rate)) for rate in (counts.ham_lost, counts.spam_missed))
+            rows.append([name, f"{counts.ham:,}", f"{counts.spam:,}", *rates])
+    return rows
+
+
+def _holdout_json(outcome: Outcome) -> Json:
+    models = [_figures_json(result) for result in outcome.results]
+    return {"by": outcome.plan.name, "method": outcome.plan.method, **models[0], "models": models}
 
 
 def of_trial(trial: Comparison, notes: Sequence[str]) -> Summary:
@@ -84,9 +113,15 @@ def _figures(confusions: Collection[Confusion]) -> Figures:
     }
 
 
+def cell_text(value: str, span: str) -> str:
+    return f"{value} ({span})" if span else value
+
+
 def _cell(estimate: Estimate | None) -> tuple[str, str]:
     if estimate is None:
         return "n/a", ""
+    if not estimate.value:  # No test shows that the rate is 0.
+        return "none seen", f"up to {percent(estimate.high)}"
     return percent(estimate.value), f"{percent(estimate.low)[:-1]}-{percent(estimate.high)[:-1]}"
 
 
@@ -104,6 +139,14 @@ def _confusion_json(confusion: Confusion) -> Json:
     }
 
 
+def _figures_json(result: Result) -> Json:
+    return {
+        "model": result.kind,
+        **_confusion_json(result.scores.confusion),
+        **_estimate_json("one_minus_roca", result.scores.roc_complement),
+    }
+
+
 def _result_json(result: Result) -> Json:
     doubted = [
         {
@@ -114,12 +157,10 @@ def _result_json(result: Result) -> Json:
             "margin": one.margin,
             "excerpt": one.sample.excerpt,
         }
-        for one in result.scores.doubted
+        for one in result.doubted
     ]
     return {
-        "model": result.kind,
-        **_confusion_json(result.scores.confusion),
-        **_estimate_json("one_minus_roca", result.scores.roc_complement),
+        **_figures_json(result),
         "top_words": {"spam": _all(result.spam_words), "ham": _all(result.ham_words)},
         "likely_mislabelled": doubted,
     }

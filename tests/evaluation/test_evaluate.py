@@ -24,7 +24,9 @@ def test_it_prints_every_figure_and_leaves_no_state(filterd, folders, state):
     assert "Tested on 30 ham and 30 spam, by 5-fold" in out
     for part in "Accuracy", "Precision", "Recall", "F1", "(1-ROCA)%", "Confusion", "telling words":
         assert part in out
-    assert "Ham lost      0.00% (0.00-11.57)" in out
+    assert "Ham lost      none seen (up to 11.57%)" in out
+    assert " 0.00%" not in out
+    assert "Not tested by time" in out
     assert not state.exists()
 
 
