@@ -67,7 +67,7 @@ def record(store: Store, run: Run, labels: Iterable[Label | Lesson]) -> int:
             batch[number] = label._replace(origin=origin, bulk=bulk)
         with store.database.writing():
             # A label under a former key gives way, or the message would count twice.
-            if stale := _stale(store, some):
+            if stale := stale_labels(store, some):
                 changed += count_changes(store, some)
                 store.ledger.record(run, stale + batch)
             else:
@@ -85,7 +85,8 @@ def count_changes(store: Store, lessons: Iterable[Lesson]) -> int:
     return sum(held - {None} != {spam} - {None} for spam, held in classes.values())
 
 
-def _stale(store: Store, lessons: Iterable[Lesson]) -> list[Label]:
+def stale_labels(store: Store, lessons: Iterable[Lesson]) -> list[Label]:
+    """Labels that forget what the ledger holds under these former keys."""
     return [
         Label(label.owner, former, None)
         for label, former in lessons

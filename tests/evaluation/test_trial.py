@@ -3,7 +3,7 @@ import pytest
 from filterd.filter.verdict import Verdict
 from filterd.message.stamp import stamp
 from tests.evaluation.page import Page
-from tests.support import mail
+from tests.support import mail, wrappers
 
 PREFIX = "X-Filterd-"
 MARKS = {"spam": "X-Spam-Flag: YES\n", "ham": "X-Spam-Status: No, score=0.2\n", None: ""}
@@ -77,3 +77,9 @@ def test_it_cross_validates_when_asked_or_when_nothing_is_stamped(evaluate, file
     assert "X-Filterd-Status" in result.stderr
     file_in("", "S", arrived("ham", "ham"))
     assert "trial" not in evaluate.json(*on_trial, "--folds", 2)
+
+
+def test_a_wrapper_is_the_present_filters_mark(evaluate, file_in, on_trial):
+    raw = wrappers.enclose(wrappers.fields(mail.spam()), [mail.spam()])
+    file_in(".Junk", "S", b"".join(stamp(raw, Verdict("spam").headers(PREFIX), PREFIX)))
+    assert evaluate.json(*on_trial)["trial"]["present"]["confusion"]["tp"] == 1
