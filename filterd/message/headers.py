@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import webencodings
 
+from filterd.message.unicode import as_unicode_14
+
 MAX_HEADER_BYTES = 512 * 1024
 MAX_FIELDS = 1000
 MAX_VALUE = 4096
@@ -25,8 +27,12 @@ _ESSENTIAL = re.compile(
 )
 _ENCODED_WORD = re.compile(r"=\?([^?\s*]{1,40})(?:\*[\w-]{0,20})?\?([bBqQ])\?([^?]*+)\?=")
 _PARAMETER = re.compile(r'[;\s]([\w-]{1,40}+)(\*\d{0,3}\*?)?\s*+=\s*+(?:"([^"]*+)"?|([^;\s]*+))')
-_ADDRESS_PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"|<[^<>()]*+>|[^"()<,;\\]++|\\?.')
+_ADDRESS_PIECE = re.compile(r'"(?>(?:[^"\\]|\\.)*)"|<[^<>()]*+>|[^"()<,;\\]++|\\?.')
 _ADDRESS = re.compile(r"[^\s<>@(),;:]++@[^\s<>@(),;:\"]++")
+_NOT_BASE64 = re.sub(rb"[A-Za-z0-9+/=]", b"", bytes(range(256)))
+_PADDING = re.compile(rb"==*")
+_MAX_PADDINGS = 20_000
+_COMPLETIONS = b"", b"A==", b"==", b"="
 
 # Labels that mail programs write and browsers refuse or never knew.
 _MAIL_CODECS = {
@@ -64,7 +70,7 @@ def read_header(raw: bytes, start: int, end: int, limit: int = MAX_HEADER_BYTES)
     stop = min(end, start + limit)
     found = _EMPTY_LINE.search(raw, start, stop)
     last, body = found.span() if found else (stop, stop)
-    text = raw[start:last].replace(b"\r", b"").decode("utf-8", "replace")
+    text = as_unicode_14(raw[start:last].replace(b"\r", b"").decode("utf-8", "replace"))
     text = text.replace("\n ", " ").replace("\n\t", "\t") + "\n"
     whole = bool(found) or stop == end
     if len(text) <= MAX_FIELDS or text.count("\n") <= MAX_FIELDS:
@@ -83,11 +89,12 @@ def read_header(raw: bytes, start: int, end: int, limit: int = MAX_HEADER_BYTES)
 
 
 def decode_base64(data: bytes) -> bytes:
-    """As leniently as mail readers do: a missing or spare last character costs nothing."""
-    try:
-        return binascii.a2b_base64(data + b"==")
-    except binascii.Error:
-        return binascii.a2b_base64(data + b"A==")
+    """As leniently as mail readers do: each line may be padded, and a last character missing."""
+    *runs, last = _PADDING.split(data.translate(None, _NOT_BASE64), _MAX_PADDINGS)
+    return b"".join(
+        binascii.a2b_base64(run + _COMPLETIONS[len(run) % 4])
+        for run in (*runs, last.replace(b"=", b""))
+    )
 
 
 def decode_words(value: str) -> str:
@@ -105,7 +112,7 @@ def decode_words(value: str) -> str:
         if not adjacent or pieces[at + 4].lower() != charset.lower():
             text += decode(pending, charset) + ("" if adjacent else after)
             pending = b""
-    return text
+    return as_unicode_14(text)
 
 
 def parameters(value: str) -> dict[str, str]:
@@ -119,7 +126,7 @@ def parameters(value: str) -> dict[str, str]:
         if section.endswith("*"):
             *labels, text = text.split("'", 2)
             data = binascii.a2b_qp(text.replace("=", "=3D").replace("%", "=").encode())
-            text = decode(data, labels[0] if labels else "")
+            text = as_unicode_14(decode(data, labels[0] if labels else ""))
         found[name] = text if section.strip("*") in ("", "0") else found.get(name, "") + text
     return found
 
@@ -154,6 +161,10 @@ def mailboxes(value: str) -> list[tuple[str, str]]:
 def decode(data: bytes, label: str) -> str:
     """Text by the mail's charset label, or UTF-8. Bytes that the charset lacks become U+FFFD."""
     return webencodings.decode(data, _encoding(label))[0]  # type: ignore[no-any-return]
+
+
+def is_utf_16(label: str) -> bool:
+    return _encoding(label).name in ("utf-16le", "utf-16be")
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,6 +1,19 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from filterd.message.html import read_html
+
+# Model-written, each with what Chromium shows at 900 pixels.
+CASES = Path(__file__).with_name("visible-text.jsonl").read_text().splitlines()
+
+
+@pytest.mark.parametrize("case", [*map(json.loads, CASES)], ids=lambda case: case["name"])
+def test_the_text_is_what_a_browser_shows(case):
+    assert read_html(case["html"]).text.split() == case["shown"].split()
 
 
 @pytest.mark.parametrize(
@@ -15,16 +28,21 @@ from filterd.message.html import read_html
         'one <span style="font-size:0px">x</span>two',
         '<div style="font-size:0">x<p style="font-size:14px">one two</p></div>',
         'one <font color="#FEFEFE">x</font>two',
-        '<td bgcolor="#000"><font color="white">one two</font>x</td>',
+        '<table><td bgcolor="#000"><font color="white">one two</font>x</td>',
         '<body bgcolor="black" text="white">one two',
-        '<td style="background:url(a.png)"><b style="color:#fff">one two</b></td>',
-        '<td><font color="white">x</td>one two',
+        '<table><td style="background:url(a.png)"><b style="color:#fff">one two</b></td>',
+        '<table><td><font color="white">x</td>one two',
         '<p style="opacity:0">x<p>one two',
         '<div style="position:absolute;left:-9999px">x</div>one two',
         '<div style="max-height:0;overflow:hidden">x</div>one two',
         '<style>.a{display:none}</style><p class="b a">x</p>one two',
         '<style>@media print{.a{display:none}}</style><p class="a">one two</p>',
         '<img style="display:none">one two<!-- never closed',
+        'o<div style="display:inline">n</div>e<b style="display:block">two</b>',
+        'o<b style="display:inline-block">ne</b><p style="display:inline-block">two</p>',
+        'o<b style="font-size:0"> </b>ne<b style="color:white"> </b>two',
+        '<p style="font-size:0"><b style="font-size:9px">one</b> <b style="font:9px a">two</b>',
+        "<table>one<td>two</table>",
     ],
 )
 def test_only_what_a_reader_sees_is_text(source):
@@ -40,3 +58,48 @@ def test_links_come_with_the_text_that_stands_for_them():
     page = read_html("<A HREF='http://&#97;.example/'><b>bank.example</b></a> after")
     assert page.links == [("http://a.example/", "bank.example")]
     assert page.tags == ["a", "b"]
+
+
+def test_tags_are_those_written_and_none_that_the_parser_implies():
+    page = read_html("<!--<xml>--><TABLE><td><o:p>x</td></font><script>a<b</script>")
+    assert page.tags == ["table", "td", "o:p", "font", "script"]
+
+
+@pytest.mark.parametrize(
+    ("source", "counts"),
+    [
+        ("<p hidden><a href=x>y</a>", False),
+        ('<a href=x style="visibility:hidden"><img></a>', False),
+        ('<a href=x style="color:white">y</a>', False),
+        ('<a href=x style="font-size:0">y<img></a>', True),
+        ('<b style="font-size:0">y</b><a href=x></a>', True),
+    ],
+)
+def test_a_link_counts_if_it_can_be_followed(source, counts):
+    assert bool(read_html(source).links) == counts
+
+
+def test_a_long_page_is_not_cut_inside_a_tag():
+    for shift in range(12):
+        source = "x" * shift + '<i title="a a a a a a">x</i>' * 50 + "<p>" + "last " * 200
+        assert read_html(source, 80).text.endswith("last")
+
+
+def test_a_costly_selector_is_skipped_and_a_cheap_one_is_not():
+    sheet = "<style>[a*=aaaaaaaaaaaaaaaab],i{display:none}</style>"
+    source = sheet + "<i>x</i>" + f"<p a={'a' * 1000}b>y</p>" * 100
+    assert set(read_html(source).text.split()) == {"y"}
+
+
+def test_a_formatting_element_is_not_copied_without_end():
+    source = f'<p><b style="display:none;{"top:0;" * 9000}">' + "<p>x" * 100
+    assert 90 < read_html(source).text.count("x") < 100
+
+
+def test_plain_mail_does_not_load_the_parser():
+    program = (
+        "import sys, filterd.cli.main, filterd.classifier.features.tokens as t, "
+        "filterd.message.parsing as p; t.tokenize(p.parse(b'A: b\\n\\nc')); "
+        "sys.exit('turbohtml' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)

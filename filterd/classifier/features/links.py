@@ -7,7 +7,7 @@ from filterd.message.domains import registered_domain
 from filterd.message.html import Page
 
 _URL = re.compile(r"(?:https?://|(?=www\.))([^/?#@\s]*+@)?([\w.%-]*+)(:\d)?")
-_SHOWN_HOST = re.compile(r"\s*+(?:https?://)?((?:[\w-]++\.)++[a-z]{2,12})(?:/|\s*+$)")
+_SHOWN_HOST = re.compile(r"\s*+(?:https?://)?((?>(?:[\w-]++\.)+)[a-z]{2,12})(?:/|\s*+$)")
 
 
 def host_tokens(group: int, prefix: str, host: str) -> list[Token]:

@@ -5,6 +5,7 @@ import unicodedata
 
 from filterd.classifier.features.hashing import LOOK_ALIKES, Group, Reader, Token
 from filterd.classifier.features.links import link_tokens
+from filterd.message.unicode import as_unicode_14
 
 FIRST_WORDS, LAST_WORDS = 250, 100
 _MAX_CHARACTERS = 6000
@@ -25,9 +26,10 @@ _NOT_LETTER = re.compile(r"[\W_]")
 _UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]+|[\u3040-\u9fff\uac00-\ud7af]+)")
 _LETTER = "(?:[^\\W_]|[\u0300-\u036f\u0900-\u0dff])"  # \w lacks accents and Indic vowel signs.
 _PIECE = re.compile(
-    rf"((?:[@$]{{1,3}}+(?=[^\W\d]))?{_LETTER}(?:['!|]{{0,2}}(?:{_LETTER}|[@$]))*+)|([\W_])\2*+"
+    rf"((?:[@$]{{1,3}}+(?=[^\W\d]))?{_LETTER}(?>(?:['!|]{{0,2}}(?:{_LETTER}|[@$]))*))"
+    r"|([\W_])\2*"
 )
-_ADDRESS = re.compile(r"[\w.+=-]@([\w-]++(?:\.[\w-]++)++)")
+_ADDRESS = re.compile(r"[\w.+=-]@([\w-]++(?:\.[\w-]++)+)")
 _QUANTITY = re.compile(r"\d{2,}[a-z]{1,2}")
 _LATIN = re.compile("[a-z]")
 _FOR_LETTERS = str.maketrans("0134578@$!|", "oieastbasil")
@@ -38,7 +40,7 @@ _LETTERS = re.compile(r"[^#]+")
 def chunks(text: str) -> list[str]:
     """What stands between spaces. Of a long text, the start and the end."""
     if not text.isascii():
-        text = _INVISIBLE.sub("", _ends(text, _MAX_SCANNED))
+        text = _INVISIBLE.sub("", as_unicode_14(_ends(text, _MAX_SCANNED)))
     found, lengths = _split(text)
     if b"\1\1\1" in lengths:
         text = _ends(text, 2 * _MAX_CHARACTERS)

@@ -1,0 +1,65 @@
+"""What a reader sees of an HTML part: its visible text and its links, in bounded time and memory.
+
+The measure is a browser with scripts off, in a light window 900 pixels wide. Nothing is laid out,
+so some cases cannot be decided; then the text counts as shown.
+"""
+
+import re
+from typing import NamedTuple
+
+MAX_TAGS = 3000
+_MAX_SOURCE = 300_000  # The parser needs up to 24 bytes for each character.
+_MAX_TEXT = 10  # Characters of text, for each tag allowed.
+_BLANK = re.compile(r"\s{99,}")
+_TAG_NAME = re.compile(r"[a-z][a-z0-9:]{0,15}")
+
+
+class Page(NamedTuple):
+    text: str
+    links: list[tuple[str, str]]  # The target, and the text that stands for it.
+    tags: list[str]  # The names written in the source, each once.
+    hides_text: bool
+
+
+def read_html(source: str, max_tags: int = MAX_TAGS) -> Page:
+    # Slow to import, and most commands see no HTML.
+    from turbohtml import tokenize
+
+    from filterd.message.html.render import Rendering
+
+    source = _without_long_runs(_shortened(source, max_tags))
+    written = dict.fromkeys([token.tag for token in tokenize(source, capture_attributes=False)])
+    names = dict.fromkeys(name[0] for tag in written if tag and (name := _TAG_NAME.match(tag)))
+    page = Rendering(source)
+    text = "".join(page.pieces).replace("\xa0", " ").replace("\u200c", "").strip()
+    return Page(_ends(text, max_tags * _MAX_TEXT), list(page.links), list(names), page.hides_text)
+
+
+def _shortened(source: str, max_tags: int) -> str:
+    """Its start and its end, if it holds more markup than there is time for."""
+    while len(source) > 4 * max_tags:
+        work = source.count("<") + (source.count("=") + source.count(":")) // 8
+        if work <= max_tags:
+            break
+        keep = int(len(source) * min(max(max_tags / work, 0.1), 0.7)) // 2
+        head, tail = source[:keep], source[len(source) - keep :]
+        # Half a tag could leave a quote open, which would swallow the tail.
+        opening = head.rfind("<")
+        source = (head[:opening] if opening > head.rfind(">") else head) + tail
+    return source
+
+
+def _without_long_runs(source: str) -> str:
+    """Every tag stays, but the longest tags and texts lose their middles."""
+    if len(source) <= _MAX_SOURCE:
+        return source
+    source = _BLANK.sub(" ", source.replace("&nbsp;", " "))
+    runs = [piece.partition(">") for piece in source.split("<")]
+    size = _MAX_SOURCE
+    while sum(min(len(tag), size) + min(len(text), size) for tag, _, text in runs) > _MAX_SOURCE:
+        size //= 2
+    return "<".join(_ends(tag, size) + end + _ends(text, size) for tag, end, text in runs)
+
+
+def _ends(text: str, size: int) -> str:
+    return text if len(text) <= size else text[: size // 2] + text[len(text) - size // 2 :]
