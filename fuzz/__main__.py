@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("data", "headers", "smtp", "milter", "spamd", "mailboxes", "message")
+NAMES = ("data", "headers", "smtp", "milter", "spamd", "mailboxes", "message", "html", "css")
 LIMITS = ("-timeout=5", "-rss_limit_mb=1024", "-max_len=8192")
 
 
@@ -20,6 +20,7 @@ def fuzz_here(name, home, flags):
     import atheris
 
     with atheris.instrument_imports(include=["filterd"]):
+        import filterd.message.html.render  # noqa: F401  Otherwise it is loaded too late.
         from fuzz.targets import TARGETS, WORDS
 
     target, seeds = TARGETS[name]

@@ -12,6 +12,7 @@ from filterd.classifier.features.tokens import Tokens, tokenize
 from filterd.errors import InputError
 from filterd.mailbox.files import join_message, read_chunks
 from filterd.mailbox.mbox import split_mbox
+from filterd.message.html import read_html
 from filterd.message.key import message_key
 from filterd.message.parsing import parse
 from filterd.message.stamp import stamp
@@ -113,6 +114,43 @@ def message(raw):
     assert len(message_key(raw)) == 16
 
 
+def html(source):
+    page = read_html(source.decode("utf-8", "replace"), 300)
+    assert len(page.text) <= 3000 and len(page.links) <= 25
+    "".join([page.text, *page.tags, *map("".join, page.links)]).encode()
+
+
+def css(source):
+    """No style takes away a word that lies outside the elements which it can reach."""
+    style = source.decode("utf-8", "replace").replace("<", " ")
+    inline = style.replace("&", "&amp;").replace('"', "&quot;")
+    assert read_html(f'<div style="{inline}"><p>x</div>word').text.endswith("word")
+    read_html(f"<style>{style}</style><div id=a class='b c'><p><a href=d>e</a><p>f</div>")
+
+
+_STYLE = (
+    b"display:none!important;color:hsl(1deg 2% 3%/.4);background:#fff url(a;b);font:1em/2 'a';"
+    b"margin:-1px 2% 0;padding:1em;overflow:hidden;height:calc(0px);opacity:.5;filter:opacity(1);"
+    b"transform:scale(.5) translate(1px,2px);position:absolute;clip:rect(0,1px,1px,0);"
+    b"clip-path:inset(50%);zoom:1;background-color:hwb(0 1% 2%);t\\6f p:1e3px/**/"
+)
+_SHEET = (
+    b"@import 'a';@media not screen and (1px<width<=9em),(min-resolution:2dpi){#a>p{top:0}}"
+    b"@supports (top:0){.b.c p:not([a*='b']),p+p::after,div:has(a)~:nth-child(2n){color:red}}"
+)
+_PAGE = (
+    b"<!doctype html><style media=all>p b{font-size:0}</style><body text=red link=#00f><table>"
+    b"<td bgcolor=abc><font color=white size=1>a<p><b hidden>b</font><a href=c><img>&amp;</table>"
+    b"<details><summary>d</details><svg><desc>e</desc><![CDATA[f]]></svg><select><option>g"
+    b"</select><template><i></template><math><mi>h</math><frameset><!--i-->"
+)
+_ATTACHED = (
+    b"Content-Type: multipart/alternative; boundary=b\n\n--b\nContent-Type: text/html\n\n<p>\n"
+    b'--b\nContent-Type: text/calendar\n\nSUMMARY;A="b:c":d\\n</b>\n e\n'
+    b"--b\nContent-Type: a/b; name=c.svg\n\n<text>f\n"
+    b"--b\nContent-Type: text/rfc822-headers\n\nSubject: g\n"
+    b"--b\nContent-Type: message/rfc822\nContent-Transfer-Encoding: base64 (h)\n\nQTo=\nCgpp\n"
+)
 _MAIL = (
     b"Received: from a (b.example [198.51.100.7]) by c; Tue, 3 Mar 2026 10:00:00 +0000\r\n"
     b"X-Spam-Flag: YES\r\n folded\r\n"
@@ -155,10 +193,13 @@ TARGETS = {
         ],
     ),
     "mailboxes": (mailboxes, [_MBOX, gzip.compress(_MBOX, mtime=0)]),
-    "message": (message, [_MAIL]),
+    "message": (message, [_MAIL, _ATTACHED]),
+    "html": (html, [_PAGE]),
+    "css": (css, [_STYLE, _SHEET]),
 }
 WORDS = [
     *b"X-Spam- HEADERS SYMBOLS PING Remove: STARTTLS NOOP =?utf-16?b? =?utf-7?q? <!-- &#x".split(),
     *b"<style> <script> boundary= charset= filename*0*= Date: Reply-To: xn-- http:// BZh9".split(),
+    *b"<table> <nobr> <caption> <foreignObject> </p> @layer :is( rgba( inherit polygon(".split(),
     *(b"\r\n", b"\r\n.\r\n", b"\n\n", b"\nFrom ", b"\nX-Status: D\n", b"\xef\xbb\xbf"),
 ]

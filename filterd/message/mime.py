@@ -14,9 +14,11 @@ from filterd.message.headers import (
     decode,
     decode_base64,
     decode_words,
+    is_utf_16,
     parameters,
     read_header,
 )
+from filterd.message.html import read_html
 
 MAX_DEPTH = 20
 MAX_PARTS = 250
@@ -29,7 +31,19 @@ _FALSE_BOUNDARIES = 2000
 _TYPE = re.compile(r"[\w.+-]{1,30}/[\w.+-]{1,80}")
 _BOUNDARY_END = re.compile(rb"(--)|[ \t]{0,200}+\r?(?:\n|\Z)")
 _QUOTED_FROM = re.compile(rb"\n>++From ")
-_META_CHARSET = re.compile(rb"""<meta[^<>]{0,200}?charset=["']?([\w-]{1,40})""", re.I)
+_META_CHARSET = re.compile(
+    rb"""<(?:meta[^<>]{0,200}?charset|\?xml[^<>]{0,50}?encoding) ?= ?["']?([\w-]{1,40})""", re.I
+)
+_COMMENT = re.compile(r"\([^()]*+\)")
+_SOFT_BREAK = re.compile(rb"=[ \t]++(?:\n|\Z)")  # RFC 2045 section 6.7 allows the spaces.
+_FOOTER = re.compile(rb"=\s++(?:--|__)")  # Lists add one to a body without decoding it.
+# A picture, or a word where it spares most pages from being parsed twice.
+_CONTENT = re.compile(
+    r"<(?:img|svg|video|(?:a|b|br|div|font|p|span|td)\b[^<>]*+>\s*+\w)|url\(|background ?=", re.I
+)
+_MESSAGES = "message/rfc822", "message/global"
+_MAX_BLANK_PAGE = 8192
+_BLANK_PAGES = 3  # That are looked for in one message.
 
 
 class Part(NamedTuple):
@@ -40,6 +54,15 @@ class Part(NamedTuple):
     encoding: str = ""
     filename: str = ""
     shown: bool = True  # False in an alternative that a mail reader passes over.
+    attached: bool = False  # By its Content-Disposition.
+
+    @property
+    def is_message(self) -> bool:
+        return self.type in _MESSAGES
+
+    @property
+    def is_encoded(self) -> bool:
+        return self.encoding in ("base64", "quoted-printable")
 
     @property
     def is_text(self) -> bool:
@@ -56,18 +79,22 @@ class Walk:
         self._header_bytes = _PART_HEADER_BYTES
         self._search_bytes = _SEARCH_BYTES
         self._false_boundaries = _FALSE_BOUNDARIES
+        self._blank_pages = _BLANK_PAGES
         self._visit(fields, body, len(raw), 0, "text/plain")
 
     def _visit(self, fields: Fields, start: int, end: int, depth: int, default: str) -> None:
+        disposition = _first(fields, "content-disposition")
         kind, charset, encoding, filename, boundary = _describe(
             _first(fields, "content-type") or default,
             _first(fields, "content-transfer-encoding"),
-            _first(fields, "content-disposition"),
+            disposition,
         )
-        self.parts.append(Part(kind, start, end, charset, encoding, filename))
+        attached = disposition[:10].lower() == "attachment"
+        part = Part(kind, start, end, charset, encoding, filename, attached=attached)
+        self.parts.append(part)
         if kind.startswith("multipart/"):
             self._split(kind, boundary, start, end, depth + 1)
-        elif kind in ("message/rfc822", "message/global") and encoding != "base64":
+        elif part.is_message and not part.is_encoded:
             self._enter(start, end, depth + 1, "text/plain")
 
     def _enter(self, start: int, end: int, depth: int, default: str) -> None:
@@ -107,13 +134,24 @@ class Walk:
         """Readers show the last alternative that has HTML, else the last that has text."""
         parts, best, best_rank = self.parts, range(0), 0
         for first, end in itertools.pairwise([*children, len(parts)]):
-            types = {part.type for part in parts[first:end]}
+            types = {part.type for part in parts[first:end] if not self._is_blank(part)}
             rank = 2 if "text/html" in types else "text/plain" in types
             if rank >= best_rank:
                 best, best_rank = range(first, end), rank
         for number in range(children[0], len(parts)):
             if number not in best and parts[number].shown:
-                parts[number] = Part(*parts[number][:6], False)
+                parts[number] = parts[number]._replace(shown=False)
+
+    def _is_blank(self, part: Part) -> bool:
+        """Whether it is a text with nothing in it: no word, hidden or not, and no picture."""
+        if not part.is_text or part.end - part.start > _MAX_BLANK_PAGE:
+            return False
+        text = read_text(self._raw, part, _MAX_BLANK_PAGE)
+        if part.type != "text/html" or not self._blank_pages or _CONTENT.search(text):
+            return not text.strip()
+        self._blank_pages -= 1
+        page = read_html(text)
+        return not (page.text or page.hides_text)
 
     def _next_boundary(self, delimiter: bytes, at: int, end: int) -> tuple[int, int, bool] | None:
         """Where the next boundary line starts and ends, and whether it is the closing one."""
@@ -150,30 +188,41 @@ def _first(fields: Fields, name: str) -> str:
 @functools.lru_cache(maxsize=256)
 def _describe(content_type: str, encoding: str, disposition: str) -> tuple[str, str, str, str, str]:
     """A part's type, charset, transfer encoding, file name and boundary."""
-    named = _TYPE.match(content_type)
+    named = _TYPE.match("/".join(map(str.strip, _uncommented(content_type).split("/", 1))))
     options = parameters(disposition) | parameters(content_type)
     return (
         named[0].lower() if named else "text/plain",
-        options.get("charset", "")[:40].strip("' "),
-        encoding[:20].lower().strip('"; '),
+        options.get("charset", "")[:40].partition("(")[0].strip("' "),
+        _uncommented(encoding).partition(";")[0][:20].lower().strip('" \t'),
         decode_words(options.get("filename") or options.get("name", "")),
         options.get("boundary", ""),
     )
 
 
-def read_text(raw: bytes, part: Part, limit: int) -> str:
-    """The part's text. Of one longer than `limit` encoded bytes, its start and its end."""
+def _uncommented(value: str) -> str:
+    for _ in range(3):  # They nest.
+        value = _COMMENT.sub("", value)
+    return value.strip()
+
+
+def read_bytes(raw: bytes, part: Part, limit: int) -> bytes:
+    """The part's content. Of one longer than `limit` encoded bytes, its start and its end."""
     head, tail = _excerpt(raw, part.start, part.end, limit)
     if part.encoding == "base64":
+        if footer := _FOOTER.search(head):
+            return decode_base64(head[: footer.start()])
         tail = b"".join(tail.split())
-        data = decode_base64(head) + decode_base64(tail[len(tail) % 4 :])
-    elif part.encoding == "quoted-printable":
-        data = binascii.a2b_qp(head + tail)
-    else:
-        data = head + tail
-    charset = part.charset
+        return decode_base64(head) + decode_base64(tail[len(tail) % 4 :])
+    if part.encoding == "quoted-printable":
+        return binascii.a2b_qp(_SOFT_BREAK.sub(b"", head + tail))
+    return head + tail
+
+
+def read_text(raw: bytes, part: Part, limit: int) -> str:
+    data, charset = read_bytes(raw, part, limit), part.charset
     if not charset and part.type == "text/html" and (meta := _META_CHARSET.search(data, 0, 1024)):
-        charset = meta[1].decode()
+        # A label that could be read as ASCII is not in UTF-16, whatever it says.
+        charset = "" if is_utf_16(label := meta[1].decode()) else label
     return decode(data, charset)
 
 

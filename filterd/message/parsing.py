@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from filterd.message.headers import MAX_VALUE, Fields, decode_words, mailboxes, read_header
-from filterd.message.mime import Part, Walk, read_text
+from filterd.message.mime import Part, Walk
+from filterd.message.texts import MAX_PLAIN_BYTES, read_texts
 
-# Encoded bytes that are read of all text parts together. HTML can hide padding, so it gets more.
-MAX_PLAIN_BYTES = 64 * 1024
-MAX_HTML_BYTES = 1024 * 1024
 _PLAIN = Part("text/plain", 0, 0)
 
 
@@ -16,7 +14,7 @@ _PLAIN = Part("text/plain", 0, 0)
 class Message:
     fields: Fields
     parts: list[Part]  # The MIME tree, flattened.
-    texts: list[tuple[Part, str]]  # Each text part with its decoded content.
+    texts: list[tuple[Part, str]]  # Decoded. Those whose part is `shown` are what is judged.
     whole: bool  # False if the message passed a limit on fields, parts or depth.
     order: list[str]  # Each field's name, top first.
 
@@ -58,15 +56,8 @@ class Message:
 def parse(raw: bytes) -> Message:
     header = read_header(raw, 0, len(raw))
     walk = Walk(raw, header.fields, header.body)
-    readable = [part for part in walk.parts if part.is_text and part.end > part.start]
-    pages = sum(part.type == "text/html" for part in readable)
     texts = [(_PLAIN, header.stray[:MAX_PLAIN_BYTES])] if header.stray else []
-    for part in readable:
-        if part.type == "text/html":
-            share = MAX_HTML_BYTES // pages
-        else:
-            share = MAX_PLAIN_BYTES // (len(readable) - pages)
-        texts.append((part, read_text(raw, part, share)))
+    texts += read_texts(raw, walk.parts)
     return Message(header.fields, walk.parts, texts, header.whole and walk.whole, header.order)
 
 

@@ -78,10 +78,6 @@ def test_only_the_html_alternative_is_shown_but_both_can_be_searched():
     assert not parse(raw).mentions("boundary")
 
 
-def test_a_forwarded_message_is_read():
-    assert shown(multipart([typed(b"message/rfc822", b"Subject: x\n\ninner")])) == ["inner"]
-
-
 @pytest.mark.parametrize(
     "raw",
     [b"just words", typed(b"multipart/mixed; boundary=absent", b"just words"), b"\njust words"],

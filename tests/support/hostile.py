@@ -29,6 +29,16 @@ def page(before, after=b""):
     return _HEAD + typed(b"text/html", before + _PITCH + after)
 
 
+def styled(sheet, body):
+    return page(b"<style>%b</style>%b" % (sheet, body))
+
+
+def encoded(message, depth=1):
+    for _ in range(depth):
+        message = typed(b"message/rfc822", base64.encodebytes(message), b"base64")
+    return message
+
+
 def text(body):
     return _HEAD + typed(b"text/plain; charset=utf-8", body.encode() + _PITCH)
 
@@ -92,6 +102,47 @@ PADDED = {
     "distinct-tags": lambda: page(numbered(b"<p><b a=#></p>", 100_000)),
     "styles": lambda: page(numbered(b'<b style="' + b"top:1#;color:red;" * 40 + b'">', 2000)),
     "colours": lambda: page(numbered(b'<b style="color:rgb(#,0,0)"></b>', 1400)),
+    "reopened": lambda: page(b"<p>" + numbered(b"<b style=top:#px>", 500) + b"<p>x" * 2000),
+    "reopened-attribute": lambda: page(b'<p><b class="' + b"a " * 450_000 + b'">' + b"<p>x" * 2500),
+    "reopened-attributes": lambda: page(
+        b"<p><a " + numbered(b"a# ", 99_000) + b">" + b"<p>" * 2500
+    ),
+    "junk-rules": lambda: styled(numbered(b".j#{top:#px}", 50_000), b"<p>"),
+    "matching-rules": lambda: styled(numbered(b"*{top:#px}", 5000), b"<p>x" * 2000),
+    "all-classes": lambda: styled(
+        numbered(b".j#{top:#px}", 9000), b'<p class="%b">' % numbered(b"j# ", 9000)
+    ),
+    "selector-lists": lambda: styled(numbered(b"p:not(a#),", 25_000) + b"p{top:0}", b"<p>"),
+    "substring-selectors": lambda: styled(
+        numbered(b"[a*=%b#]{top:0}" % (b"a" * 200), 300), b"<p a=%b>" % (b"a" * 9000) * 20
+    ),
+    "deep-selectors": lambda: styled(
+        numbered(b":not(a#) div div>div p{top:0}", 2000), b"<div>" * 500 + b"<p>x" * 1500
+    ),
+    "sibling-selectors": lambda: styled(
+        numbered(b"p:nth-child(#)~p:has(p~p){top:0}", 500), b"<p>x" * 2500
+    ),
+    "nested-rules": lambda: styled(b"@media all{" * 90_000, b""),
+    "media-queries": lambda: styled(b"@media %b{}" % (b"(0<width<1)" * 90) * 900, b""),
+    "css-strings": lambda: styled(b"p{top:" + b'""\\a' * 200_000 + b"}", b"<p>"),
+    "css-values": lambda: page(
+        numbered(b'<p style="background:%b#;transform:%b#">' % (b"a " * 99, b"scale(1)" * 20), 2000)
+    ),
+    "attachments": lambda: multipart(
+        [typed(b"image/svg+xml", numbered(b"<text x=#>a", 3000))] * 240 + [_PITCH]
+    ),
+    "calendar": lambda: multipart(
+        [typed(b"text/calendar", b"SUMMARY:" + b"\\n</b\n " * MB), _PITCH]
+    ),
+    "encoded-messages": lambda: multipart(
+        [encoded(multipart([b"a:\n" * 500] * 240), 3)] * 9 + [_PITCH]
+    ),
+    "blank-alternatives": lambda: multipart(
+        [typed(b"text/html", b"<b>" * 2700)] * 240 + [typed(b"text/html", _PITCH)]
+    ).replace(b"mixed", b"alternative"),
+    "base64-paddings": lambda: (
+        _HEAD + typed(b"text/html", b"IA==" * MB + base64.b64encode(_PITCH), b"base64")
+    ),
     "divs": lambda: page(b"<div>" * 100_000),
     "brackets": lambda: page(b"<" * MB),
     "equals": lambda: page(b"<a " + b"=" * MB + b">"),
@@ -123,6 +174,7 @@ def main(names):
 
     resource.setrlimit(resource.RLIMIT_DATA, (1000 * MB, 1000 * MB))
     resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+    tokenize(parse(page(b"")))  # Loads the HTML parser.
     for name in names:
         raw = PADDED[name]()
         start = time.process_time()

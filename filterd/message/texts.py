@@ -1,0 +1,131 @@
+"""Which parts of a message are read as text, and how much of each.
+
+The body comes first and is read in full. What is attached gives a few words after it, so that a
+long document, good or bad, cannot outweigh what the sender wrote.
+"""
+
+import re
+from collections.abc import Iterator
+
+from filterd.message.calendar import calendar_text
+from filterd.message.headers import decode_words, read_header
+from filterd.message.html import MAX_TAGS, read_html
+from filterd.message.mime import Part, Walk, read_bytes, read_text
+
+# Encoded bytes that are read of the body's parts together. HTML can hide padding, so it gets more.
+MAX_PLAIN_BYTES = 64 * 1024
+MAX_HTML_BYTES = 1024 * 1024
+ATTACHED_WORDS = 80  # Of all attachments together.
+_ATTACHED_BYTES = 256 * 1024
+_WORD_LENGTH = 8  # Scripts with no spaces are cut by characters.
+_MAX_ATTACHMENTS = 6
+_MAX_LINKS = 3
+_MAX_SUBJECTS = 4
+_SUBJECT_BYTES = 32 * 1024  # Of header, in which to find one.
+_MAX_ENCODED_MESSAGES = 2
+
+_PLAIN = Part("text/plain", 0, 0)
+_HEADERS = "text/rfc822-headers", "message/global-headers"
+_READ_AS = {
+    "application/ics": "text/calendar",
+    "text/x-vcalendar": "text/calendar",
+    "application/xhtml+xml": "text/html",
+    "image/svg+xml": "text/html",
+}
+# A saved file is opened by its name, whatever type it came with.
+_BY_EXTENSION = {
+    **dict.fromkeys(["htm", "html", "shtml", "xht", "xhtml", "svg"], "text/html"),
+    **dict.fromkeys(["ics", "vcs"], "text/calendar"),
+    "txt": "text/plain",
+    "eml": "message/rfc822",
+}
+_CDATA = re.compile(r"<!\[CDATA\[|\]\]>")
+
+Text = tuple[Part, str]
+_Found = tuple[bytes, Part]  # A part, and the bytes that it lies in.
+
+
+def read_texts(raw: bytes, parts: list[Part]) -> list[Text]:
+    found = list(_opened(raw, parts, iter(range(_MAX_ENCODED_MESSAGES))))
+    inner = [item for item in found if item[1].is_message or item[1].type in _HEADERS]
+    readable = [(data, p) for data, p in found if p.is_text and p.type not in _HEADERS]
+    body = [item for item in readable if not item[1].attached]
+    attached = [item for item in readable if item[1].attached]
+
+    texts = _shared(body, MAX_PLAIN_BYTES, MAX_HTML_BYTES)
+    if attached and not any(part.shown and text.strip() for part, text in texts):
+        # With nothing else to read, the first text is the body, however it is labelled.
+        first = [item for item in attached if item[1].type != "text/calendar"][:1]
+        texts += _shared(first, MAX_PLAIN_BYTES, MAX_HTML_BYTES)
+        attached = [item for item in attached if item not in first]
+    subjects = filter(None, (_subject(*item) for item in inner[:_MAX_SUBJECTS]))
+    texts += [(_PLAIN, subject) for subject in subjects]
+
+    half = _MAX_ATTACHMENTS // 2
+    files = _shared(attached[:half] + attached[half:][-half:], MAX_PLAIN_BYTES, _ATTACHED_BYTES)
+    texts += [(part._replace(shown=False), text) for part, text in files]
+    return texts + [(_PLAIN, _excerpt(*file, len(files))) for file in files if file[0].shown]
+
+
+def _opened(raw: bytes, parts: list[Part], allowance: Iterator[int]) -> Iterator[_Found]:
+    """The parts that have content, by the type they are read as, and those of encoded messages."""
+    for written in parts:
+        part = _as_read(written)
+        if part.end == part.start:
+            continue
+        if not part.is_message or (written.is_message and not written.is_encoded):
+            yield raw, part
+        elif next(allowance, None) is None:
+            yield raw, part._replace(type="text/plain", attached=True)
+        else:
+            data = read_bytes(raw, part, MAX_HTML_BYTES // _MAX_ENCODED_MESSAGES)
+            header = read_header(data, 0, len(data), _SUBJECT_BYTES)
+            inside = Walk(data, header.fields, header.body if header.fields else 0).parts
+            yield data, Part(part.type, 0, len(data))
+            yield from _opened(data, inside, allowance) if part.shown else ()
+
+
+def _as_read(part: Part) -> Part:
+    kind = _READ_AS.get(part.type, part.type)
+    is_shown_inline = kind in ("text/plain", "text/html") and not part.attached
+    if part.filename and not (is_shown_inline or part.is_message or kind.startswith("multipart/")):
+        kind = _BY_EXTENSION.get(part.filename.lower().rstrip(". ").rpartition(".")[2], kind)
+    if kind == "text/calendar":
+        # Readers show an invitation beside whichever alternative they choose.
+        return part._replace(type=kind, attached=True, shown=True)
+    return part if kind == part.type else part._replace(type=kind, attached=True)
+
+
+def _shared(found: list[_Found], plain_bytes: int, markup_bytes: int) -> list[Text]:
+    is_markup = [part.type in ("text/html", "text/calendar") for _, part in found]
+    pages = sum(is_markup)
+    shares = plain_bytes // max(len(found) - pages, 1), markup_bytes // max(pages, 1)
+    return [
+        (part, read_text(data, part, shares[markup]))
+        for (data, part), markup in zip(found, is_markup, strict=True)
+    ]
+
+
+def _subject(raw: bytes, part: Part) -> str:
+    """Of a message inside this one, or of its header alone, as in a bounce."""
+    data = read_bytes(
+        raw, part._replace(end=min(part.end, part.start + _SUBJECT_BYTES)), _SUBJECT_BYTES
+    )
+    return decode_words(read_header(data, 0, len(data)).fields.get("subject", [""])[0])[:300]
+
+
+def _excerpt(part: Part, text: str, files: int) -> str:
+    """An attachment's first and last words, and its first links."""
+    links: list[str] = []
+    if part.type == "text/calendar":
+        text = calendar_text(text)
+    elif part.type == "text/html":
+        page = read_html(_CDATA.sub("", text), MAX_TAGS // files)
+        text, links = page.text, [target for target, _ in page.links if "://" in target]
+    words, share = text.split(), ATTACHED_WORDS // files
+    if len(words) > share:
+        words = words[: share - share // 4] + words[-(share // 4) :]
+    text, size = " ".join(words), share * _WORD_LENGTH
+    if len(text) > size:
+        text = f"{text[: size - size // 4]} {text[-(size // 4) :]}"
+    return " ".join([text, *links[:_MAX_LINKS]])
