@@ -4,7 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
-_MAX_HOPS = 30
+MAX_HOPS = 30
 _IP = re.compile(
     r"[\[(@ ](?:ipv6:)?(?:::ffff:)?(\d{1,3}(?:\.\d{1,3}){3}|[\da-f]{0,4}:[\da-f:]{2,40})[\])]"
 )
@@ -18,6 +18,18 @@ _WITHIN_MICROSOFT = re.compile(
 )
 _NAME = re.compile(r"\s*\((?:[^\s@]*@)?([a-z\d_-]+(?:\.[a-z\d_-]+)+)\.?\s")
 _HELO = re.compile(r"\b[eh]{2}lo[ =]([^\s)]+)")
+_COMMENT = re.compile(r"\([^()]*\)")
+_CLAUSES = re.compile(r"\s*(?:from\s+(\S+)\s+)?by\s+([^\s;]+)(?:\s+with\s+([\w-]+))?")
+
+
+class Clauses(NamedTuple):
+    client: str = ""
+    by: str = ""
+    protocol: str = ""
+
+    @property
+    def is_delivery(self) -> bool:
+        return self.protocol.startswith(("lmtp", "utf8lmtp"))
 
 
 class Hop(NamedTuple):
@@ -31,23 +43,29 @@ def outside_hops(received: list[str]) -> tuple[Hop | None, list[str]]:
 
     Hops above it are the site's own: they differ between the door and the mailbox.
     """
-    for number, value in enumerate(received[:_MAX_HOPS]):
+    for number, value in enumerate(received[:MAX_HOPS]):
         if hop := public_hop(value):
-            return hop, received[number + 1 : _MAX_HOPS + number]
+            return hop, received[number + 1 : MAX_HOPS + number]
     return None, []
 
 
 def entry_number(received: list[str]) -> int:
     """Of the entry hop, from the top. Mail that never was outside began at the last."""
-    public = (number for number, value in enumerate(received[:_MAX_HOPS]) if public_hop(value))
-    return next(public, max(min(len(received), _MAX_HOPS) - 1, 0))
+    public = (number for number, value in enumerate(received[:MAX_HOPS]) if public_hop(value))
+    return next(public, max(min(len(received), MAX_HOPS) - 1, 0))
+
+
+def clauses(value: str) -> Clauses:
+    """In lower case. Comments, and what follows the protocol, can hold a client's own words."""
+    found = _CLAUSES.match(_COMMENT.sub(" ", _COMMENT.sub(" ", value[:1000].lower())))
+    return Clauses(*found.groups("")) if found else Clauses()
 
 
 def public_hop(value: str) -> Hop | None:
     """The client of a Received field, unless it is local, private or not given."""
     value = value[:500].lower().replace("\t", " ")
     client, _, rest = value.partition(" by ")
-    if " with lmtp" in rest or _WITHIN_MICROSOFT.match(value):
+    if (" with lmtp" in rest and clauses(value).is_delivery) or _WITHIN_MICROSOFT.match(value):
         return None
     return _public_client(client.partition(";")[0], "(exim " in rest)
 
