@@ -69,7 +69,7 @@ class _Log:
     warning = info
 
 
-def _judge(raw, recipients):
+def _judge(raw, recipients, arrival):
     return Judgement((Verdict("spam", 9.0, action=Action.FOLDER),) * max(len(recipients), 1))
 
 

@@ -33,6 +33,9 @@ def _marks(*fields: str, words: Sequence[str] = ()) -> Hashes:
 _BULK = _marks("list-id", "list-unsubscribe", "precedence", words=["unsubscribe"])
 _POST = _marks("list-post", "mailing-list")
 _CONVERSATION = _marks("in-reply-to", "references", "list-post", "mailing-list")
+_BOUNCE = np.frombuffer(
+    pack([(Group.STRUCTURE, "type:multipart/report"), (Group.SENDER, "from:mailer-daemon@")]), "<u4"
+)
 
 
 class _Exemplar(NamedTuple):
@@ -102,6 +105,7 @@ def fit_overlay(
         for _, one in sorted(exact.items())
     ]
     rarity, corrected = _Rarity(ham), {label.sender for label in acts}
+    labels, overruled = _less_backscatter(labels), _less_backscatter(overruled)
     by_sender = defaultdict(list)
     for label in labels:
         if label.sender in corrected and (label.is_deliberate or not label.spam):
@@ -110,6 +114,26 @@ def fit_overlay(
     unopposed = [one for one in overruled if not sent[one.sender, not one.spam]]
     exemplars += _unlooked_at(unopposed, rarity, sent)
     return rarity.overlay(exemplars, [sender for sender, spam in sent if sender and not spam])
+
+
+def junked_senders(model: Model, labels: Sequence[Label]) -> set[int]:
+    """Those whose mail a person last junked, unless its From may have been forged."""
+    latest = {
+        label.sender: label.spam
+        for label in sorted(_less_backscatter(labels), key=lambda label: label.id)
+        if label.is_deliberate
+        and (
+            not label.spam
+            or model.senders.standing(label.tokens).is_verified
+            or Group.ROUTE not in label.tokens.groups
+        )
+    }
+    return {sender for sender, spam in latest.items() if sender and spam}
+
+
+def _less_backscatter(labels: Sequence[Label]) -> list[Label]:
+    """A bounce of forged mail has the sender and the words of every true bounce."""
+    return [label for label in labels if not (label.spam and _share([label], _BOUNCE))]
 
 
 def _side(label: Label) -> int:

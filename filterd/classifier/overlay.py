@@ -5,7 +5,7 @@ message takes the side of the exemplar that it is most like, if it is like any. 
 stands beside a junked message of theirs, and keeps the correction from reaching the rest.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from filterd.classifier.features.hashing import GROUP_COUNT, Group
 from filterd.classifier.features.tokens import Tokens
+from filterd.classifier.known import NOBODY, Known
 from filterd.classifier.model import Model
 from filterd.classifier.table import Floats, Hashes
 
@@ -24,6 +25,7 @@ _GROUPS = (
 )
 PARTS = np.array([np.isin(np.arange(GROUP_COUNT), groups) for groups in _GROUPS])
 _MAGIC = b"\xff\xff\xff\xff\0\0\0\2"  # No sorted table of format 1 starts so.
+_KNOWN_MAGIC = b"\xff\xff\xff\xff\0\0\0\3"  # Before the known senders, if there are any.
 EXEMPLAR = np.dtype(
     [
         ("key", "V16"),  # Of the labelled message that it speaks for.
@@ -50,10 +52,15 @@ class Overlay:
     hashes: Hashes  # Sorted; one for each token of each exemplar.
     weights: NDArray[np.float32]
     rows: NDArray[np.uint32]
+    known: Known = field(default=NOBODY, kw_only=True)
 
-    def adjust(self, margin: float, model: Model, tokens: Tokens, sender: int) -> Adjustment:
-        exemplars = self.exemplars
-        stranger = np.inf if sender in self.correspondents else exemplars["stranger"]
+    def adjust(
+        self, margin: float, model: Model, tokens: Tokens, sender: int, is_known: bool = False
+    ) -> Adjustment:
+        """No label on another sender's mail reaches mail that `is_known`."""
+        if not len(exemplars := self.exemplars):
+            return Adjustment()
+        stranger = np.inf if is_known or sender in self.correspondents else exemplars["stranger"]
         needed = np.where(exemplars["sender"] == (sender or -1), exemplars["own"], stranger)
         nearness = self.likeness(tokens) / needed
         nearness[exemplars["sender"] == tokens.digest] = np.inf
@@ -76,11 +83,10 @@ class Overlay:
     def to_bytes(self) -> bytes:
         arrays = self.exemplars, self.correspondents, self.hashes, self.weights, self.rows
         sizes = np.array([len(array) for array in arrays[:3]], "<u8")
-        return (
-            b"".join([_MAGIC, *(array.tobytes() for array in (sizes, *arrays))])
-            if sizes[0]
-            else b""
-        )
+        known = b"" if self.known.is_empty else _KNOWN_MAGIC + self.known.to_bytes()
+        if not sizes[0]:
+            return known
+        return b"".join([known, _MAGIC, *(array.tobytes() for array in (sizes, *arrays))])
 
 
 EMPTY = Overlay(*(np.zeros(0, kind) for kind in _ARRAYS))
@@ -90,8 +96,11 @@ class WeightTable(NamedTuple):
     """An overlay as format 1 stored it, in a state or an export: weights by sender and token."""
 
     data: memoryview
+    known: Known = NOBODY
 
-    def adjust(self, margin: float, model: Model, tokens: Tokens, sender: int) -> Adjustment:
+    def adjust(
+        self, margin: float, model: Model, tokens: Tokens, sender: int, is_known: bool = False
+    ) -> Adjustment:
         hashes, weights = np.frombuffer(self.data, "<u4").reshape(2, -1)
         wanted = np.array([tokens.hashes ^ np.uint32(sender & 0xFFFF_FFFF | 1), tokens.hashes])
         places = hashes.searchsorted(wanted).clip(max=len(hashes) - 1)
@@ -107,10 +116,15 @@ AnyOverlay = Overlay | WeightTable
 
 def read_overlay(data: memoryview) -> AnyOverlay:
     """Raises ValueError."""
+    if data[:8] == _KNOWN_MAGIC:
+        known, rest = Known.read(data[8:])
+        return replace(_read_exemplars(rest), known=known)
+    return _read_exemplars(data) if data[:8] in (b"", _MAGIC) else WeightTable(data)
+
+
+def _read_exemplars(data: memoryview) -> Overlay:
     if not data:
         return EMPTY
-    if data[:8] != _MAGIC:
-        return WeightTable(data)
     sizes = np.frombuffer(data, "<u8", 3, 8).tolist()
     arrays, start = [], 32
     for kind, size in zip(_ARRAYS, sizes + sizes[2:] * 2, strict=True):

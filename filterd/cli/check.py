@@ -59,7 +59,7 @@ def command(
             else:
                 sys.stdout.write(_line(mail, verdict))
                 if explain:
-                    explainer.show(mail)
+                    explainer.show(mail, verdict)
     sys.stdout.flush()
     if untrained:
         needed = f"{MINIMUM} ham and {MINIMUM} spam"
@@ -68,7 +68,12 @@ def command(
 
 
 def _row(mail: Mail, verdict: Verdict) -> dict[str, object]:
-    extras = {"number": mail.number, "reason": verdict.reason, "rule": verdict.rule}
+    extras = {
+        "number": mail.number,
+        "reason": verdict.reason,
+        "rule": verdict.rule,
+        "why": verdict.why,
+    }
     return {
         "source": mail.source,
         "verdict": verdict.label,
@@ -80,7 +85,7 @@ def _row(mail: Mail, verdict: Verdict) -> dict[str, object]:
 
 def _line(mail: Mail, verdict: Verdict) -> str:
     number = f" #{mail.number}" if mail.number > 1 else ""
-    note = " ".join(filter(None, (verdict.reason, verdict.rule)))
+    note = " ".join(filter(None, (verdict.reason, verdict.rule, verdict.why)))
     note = f"  ({note})" if note else ""
     return f"{verdict.label:8} {verdict.score:3.1f}  {safe(mail.source)}{number}{note}\n"
 

@@ -12,8 +12,9 @@ from filterd.cli.common import local_time, safe, warn
 from filterd.cli.history import label_fields
 from filterd.config import Settings
 from filterd.errors import FilterdError
-from filterd.filter.pipeline import Explanation, Pipeline
-from filterd.filter.verdict import Verdict
+from filterd.filter.pipeline import Pipeline
+from filterd.filter.scoring import Explanation
+from filterd.filter.verdict import KNOWN_SENDER, UNSURE, WRITTEN_TO, Verdict
 from filterd.mailbox.paths import Mail
 from filterd.message.address import Identity
 from filterd.message.key import message_key
@@ -89,7 +90,7 @@ class Explainer:
             ],
         }
 
-    def show(self, mail: Mail) -> None:
+    def show(self, mail: Mail, verdict: Verdict) -> None:
         say = self._console.print
         if explanation := self._explanation(mail):
             margin = explanation.site_share + explanation.user_share
@@ -97,6 +98,9 @@ class Explainer:
             if self._user:
                 shares += f", {safe(self._user)} {explanation.user_share:+.2f}"
             say(f"  margin {margin:+.2f} (spam from 0 up): {shares}", soft_wrap=True)
+            if words := _WHY.get(verdict.why):
+                sender = explanation.trust.value if explanation.trust else ""
+                say(f"  {words.format(sender)}", soft_wrap=True)
             for label, reaches in self._corrections(explanation):
                 kind = "correction" if label.is_deliberate else "label"
                 if not reaches:
@@ -115,6 +119,12 @@ class Explainer:
         say()
 
 
+_WHY = {
+    KNOWN_SENDER: "known sender, so its content alone cannot junk it: {}",
+    WRITTEN_TO: "the score is lowered for {}",
+    "established": "the score is lowered for a verified sender at an established domain",
+    UNSURE: "not sure, so it passes: filterd has learned too little good mail of this kind",
+}
 _LIVE = "the live model includes it"
 _LIVE_FOR_USER = f"{_LIVE} for that user, and for others only if their labels bear it out"
 _NOT_LIVE = "the live model does not include it yet: run `filterd learn --sync`"

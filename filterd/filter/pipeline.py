@@ -7,32 +7,22 @@ here keeps a message from delivery: it passes unscored, with the reason.
 import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
-from filterd.classifier.features.tokens import Tokens, token_names, tokenize
-from filterd.classifier.labels import SITE, sender_of
+from filterd.classifier.labels import SITE
 from filterd.classifier.model import Model
-from filterd.classifier.overlay import EMPTY, Adjustment, AnyOverlay
+from filterd.classifier.overlay import AnyOverlay
 from filterd.config import Settings
 from filterd.errors import StoreError
+from filterd.filter.scoring import Explanation, Scorer
 from filterd.filter.verdict import Judgement, Policy, Score, Verdict
 from filterd.message.address import Identity
 from filterd.message.key import message_key
 from filterd.message.parsing import Message, parse
+from filterd.message.submission import AS_RECEIVED, Arrival
 from filterd.store import journal
 from filterd.store.journal import JournalEntry
 from filterd.store.model_files import ModelFiles
 from filterd.store.state import State
-
-
-class Explanation(NamedTuple):
-    """The token weights and the bias sum to the margin, and so do the two shares."""
-
-    tokens: list[tuple[str, float]]  # The weightiest first.
-    bias: float
-    site_share: float
-    user_share: float
-    adjustments: Sequence[tuple[str, Adjustment]] = ()  # The site's, then the recipient's.
 
 
 class Pipeline:
@@ -46,11 +36,17 @@ class Pipeline:
         self._faults: set[str] = set()
         self._version = ""
 
-    def judge(self, raw: bytes, recipients: Sequence[str] = (), keyed: bool = True) -> Judgement:
+    def judge(
+        self,
+        raw: bytes,
+        recipients: Sequence[str] = (),
+        arrival: Arrival = AS_RECEIVED,
+        keyed: bool = True,
+    ) -> Judgement:
         """Only a judgement that is `keyed` can go in the journal."""
         recipients = recipients or (SITE,)
         try:
-            return self._judge(parse(raw), recipients, message_key(raw) if keyed else b"")
+            return self._judge(raw, recipients, arrival, message_key(raw) if keyed else b"")
         except Exception as error:
             verdicts = (Verdict("unscored", reason="error"),) * len(recipients)
             # The error's own text might quote the message.
@@ -60,8 +56,10 @@ class Pipeline:
                 verdicts, fault=f"scoring failed with {type(error).__name__} at {where}"
             )
 
-    def _judge(self, message: Message, recipients: Sequence[str], key: bytes) -> Judgement:
-        fault = ""
+    def _judge(
+        self, raw: bytes, recipients: Sequence[str], arrival: Arrival, key: bytes
+    ) -> Judgement:
+        message, fault = parse(raw), ""
         try:
             model, reason = self._model(), "untrained"
         except StoreError as error:
@@ -69,7 +67,8 @@ class Pipeline:
         if model is None:
             scores = [Score(reason=reason)] * len(recipients)
         else:
-            scores = score(message, model, self._overlay(SITE), map(self._personal, recipients))
+            scorer = Scorer(message, model, self._overlay(SITE), raw, arrival)
+            scores = [scorer.score(self._personal(one), one) for one in recipients]
         verdicts = tuple(
             self._policy.decide(message, recipient, scored)
             for recipient, scored in zip(recipients, scores, strict=True)
@@ -92,21 +91,8 @@ class Pipeline:
             model = None
         if model is None:
             return None
-        message = parse(raw)
-        tokens = tokenize(message)
-        names, shares = token_names(message), model.contributions(tokens)
-        weights = [
-            (names.get(token, f"#{token:08x}"), weight)
-            for token, weight in zip(tokens.hashes.tolist(), shares.tolist(), strict=True)
-            if weight
-        ]
-        margin = float(shares.sum()) + model.bias
-        common = _adjust(self._overlay(SITE), margin, model, tokens, message)
-        own = _adjust(self._personal(recipient), margin + common.margin, model, tokens, message)
-        weights += [("(a label on like mail)", one.margin) for one in (common, own) if one.margin]
-        weights.sort(key=lambda named: -abs(named[1]))
-        adjustments = [(user, one) for user, one in ((SITE, common), (recipient, own)) if one.key]
-        return Explanation(weights, model.bias, margin + common.margin, own.margin, adjustments)
+        scorer = Scorer(parse(raw), model, self._overlay(SITE), raw)
+        return scorer.explain(self._personal(recipient), recipient)
 
     def _model(self) -> Model | None:
         site = self.files.site()
@@ -141,22 +127,8 @@ def score(
     message: Message, model: Model, common: AnyOverlay | None, personal: Iterable[AnyOverlay | None]
 ) -> list[Score]:
     """One score for each personal overlay, on top of the site's model and overlay."""
-    tokens = tokenize(message)
-    site = model.margin(tokens)
-    shared, site_points = (
-        site + _adjust(common, site, model, tokens, message).margin,
-        model.points(site),
-    )
-    margins = [shared + _adjust(one, shared, model, tokens, message).margin for one in personal]
-    return [Score(model.points(m), model.probability(m), m, "", site_points) for m in margins]
-
-
-def _adjust(
-    overlay: AnyOverlay | None, margin: float, model: Model, tokens: Tokens, message: Message
-) -> Adjustment:
-    if overlay is None or overlay is EMPTY:  # Most are.
-        return Adjustment()
-    return overlay.adjust(margin, model, tokens, sender_of(message))
+    scorer = Scorer(message, model, common)
+    return [scorer.score(one) for one in personal]
 
 
 def note_in_journal(

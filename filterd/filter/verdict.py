@@ -9,9 +9,12 @@ from filterd import __version__
 from filterd.config import Settings
 from filterd.filter.rules import Match, Rules
 from filterd.message.parsing import Message
+from filterd.message.submission import Arrival
 
 SPAM_SCORE = 5.0
 TOP_SCORE = 9.9
+# Words for `why`. The model has others.
+KNOWN_SENDER, WRITTEN_TO, UNSURE = "known-sender", "written-to", "unsure"
 
 VerdictName = Literal["spam", "ham", "unscored"]
 # The string by which administrators test a filter's installation.
@@ -35,9 +38,10 @@ class Verdict:
     margin: float = 0.0
     required: float = SPAM_SCORE
     action: Action = Action.DELIVER
-    # Both are words of ours, never text from mail or settings: Sieve rules look for "yes".
+    # These are words of ours, never text from mail or settings: Sieve rules look for "yes".
     reason: str = ""
     rule: str = ""
+    why: str = ""
     # A site's Sieve rule files flagged mail in Junk, which a tag-only recipient never sees.
     tag_only: bool = False
 
@@ -60,6 +64,8 @@ class Verdict:
             status += f" reason={self.reason}"
         if self.rule:
             status += f" rule={self.rule}"
+        if self.why:
+            status += f" why={self.why}"
         return [
             (f"{prefix}Checker-Version", f"filterd {__version__}"),
             *([(f"{prefix}Flag", "YES")] if self.is_flagged else []),
@@ -89,8 +95,8 @@ class Judgement:
         )
 
 
-# (message, recipients). Never raises, and takes a bounded time.
-Judge = Callable[[bytes, Sequence[str]], Judgement]
+# (message, recipients, how it came). Never raises, and takes a bounded time.
+Judge = Callable[[bytes, Sequence[str], Arrival], Judgement]
 # (message, user, is it spam; None forgets) -> whether a label changed.
 # Waits for the database, and raises FilterdError.
 Tell = Callable[[bytes, str, bool | None], bool]
@@ -105,6 +111,7 @@ class Score(NamedTuple):
     reason: str = ""
     # Without any overlay. One correction can lift a score, and refused mail cannot be rescued.
     site_points: float = TOP_SCORE
+    why: str = ""  # What weighed besides the content.
 
 
 class Policy:
@@ -128,10 +135,12 @@ class Policy:
         if listed:
             blocked = listed.rule.action == "block"
             score = score._replace(
-                points=TOP_SCORE if blocked else 0.0, reason="", site_points=TOP_SCORE
+                points=TOP_SCORE if blocked else 0.0, reason="", site_points=TOP_SCORE, why=""
             )
         elif message.mentions(GTUBE):
             score = Score(TOP_SCORE, 1.0, max(score.margin, 1.0), "gtube")
+        elif score.why in (KNOWN_SENDER, UNSURE):  # Under any threshold.
+            score = score._replace(points=min(score.points, round(required - 0.1, 1)))
         label: VerdictName = (
             "spam" if score.points >= required else "unscored" if score.reason else "ham"
         )
@@ -144,6 +153,7 @@ class Policy:
             self._action(score) if label == "spam" and not tag else Action.DELIVER,
             score.reason,
             ",".join(dict.fromkeys(_name(match) for match in (listed, tag, threshold) if match)),
+            score.why,
             tag_only=tag is not None,
         )
 

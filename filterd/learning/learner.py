@@ -151,7 +151,7 @@ class Learner:
         if (version := site.header.version if site else "") != self._version:
             self._version = version
             self._log.info("model", version=version, trained=bool(site and site.model))
-        if site and (site.model or site.header.spam >= MINIMUM):
+        if site and (site.model or site.header.spam >= MINIMUM) and not models.is_behind():
             for one in self._watcher.watched.values():
                 one.scan_at *= not one.wants_model
         if not site or site.header.recipe == self._settings.recipe:

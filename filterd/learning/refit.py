@@ -3,15 +3,17 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import xxhash
 
-from filterd.classifier.corrections import fit_overlay
+from filterd.classifier.corrections import fit_overlay, junked_senders
+from filterd.classifier.known import Known
 from filterd.classifier.labels import MINIMUM, Label
 from filterd.classifier.model import Model
 from filterd.classifier.overlay import EMPTY
 from filterd.config import Settings
-from filterd.store import training
+from filterd.store import known, training
 from filterd.store.connection import Store
 from filterd.store.database import batches
 from filterd.store.model_files import ModelHeader, Setback, SiteModel
@@ -110,11 +112,13 @@ def _fit_overlay(
     store: Store, model: Model | None, owner: str, common: list[Label]
 ) -> FittedOverlay:
     with store.database.reading():
-        generation = store.ledger.generation
-        labels, sent = training.overlay_labels(store.database, owner)
+        generation, sent = store.ledger.overlay_generation, store.ledger.sender_counts(owner)
+        labels = training.overlay_labels(store.database, owner)
+        addresses, ids = known.read(store.database, owner)
     ham = [label for label in labels if not label.spam]
     ordinary = {one.key: one.tokens for one in ham + common * (len(ham) < _ORDINARY_HAM)}
     overlay = fit_overlay(model, labels, sent, list(ordinary.values())) if model else EMPTY
+    junked = junked_senders(model, labels) if model else ()
+    arrays = replace(overlay, known=Known.of(addresses, junked, ids)).to_bytes()
     # An empty one still shows that its owner is a user. The site needs none.
-    is_needed = labels and (owner or overlay is not EMPTY)
-    return FittedOverlay(owner, generation, overlay.to_bytes() if is_needed else None)
+    return FittedOverlay(owner, generation, arrays if arrays or (labels and owner) else None)

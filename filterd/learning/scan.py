@@ -17,17 +17,21 @@ from filterd.config import Settings
 from filterd.errors import FilterdError, InputError, UnreadableError
 from filterd.filter.rules import Rules
 from filterd.filter.verdict import GTUBE
+from filterd.learning.correspondence import Correspondence
 from filterd.learning.history import GRACE, Decision, History, decide
 from filterd.learning.labelling import label_for, owner_named
 from filterd.learning.survey import Sighting, Survey, header_of
+from filterd.learning.unopened import Unopened
 from filterd.mailbox.files import EncryptedError, TooLargeError, unreadable
 from filterd.mailbox.folders import Role
 from filterd.mailbox.interface import Folder, Item, Mailbox, OnProblem
 from filterd.mailbox.maildir import Maildir
 from filterd.mailbox.template import MaildirTemplate
-from filterd.message.key import message_key
+from filterd.message.key import former_key, message_key
 from filterd.message.marks import read_marks
 from filterd.message.parsing import parse
+from filterd.message.wrapping import is_wrapped
+from filterd.store.arrivals import Arrivals, Fate
 from filterd.store.connection import Store
 from filterd.store.index import MailboxIndex, MessageState, fingerprint
 from filterd.store.ledger import Run
@@ -35,6 +39,8 @@ from filterd.store.ledger import Run
 BATCH = 2000
 ENCRYPTED, TOO_LARGE = -1, -2  # In place of a message's fingerprint.
 _SCAN_LOCKS = 64
+# Ham goes first: it shows who the correspondents are.
+_READ = {Role.INBOX: 0, Role.OWN: 0, Role.JUNK: 1, Role.SENT: 2, Role.TRASH: 3}
 
 
 @dataclass(slots=True)
@@ -46,7 +52,7 @@ class ScanReport:
     cursor: Hashable = None
     changed: int = 0  # Messages whose class in the ledger changed.
     is_finished: bool = True  # Or its time ran out.
-    wants_model: bool = False  # A folder looks like spam, and there is no model to ask.
+    wants_model: bool = False  # To vet a folder that looks like spam, or unopened mail.
     unsettled: set[int] = field(default_factory=set)  # Files still being written, or moved.
 
     def total(self, name: str) -> int:
@@ -114,6 +120,8 @@ class _Scan:
     def __post_init__(self) -> None:
         self._report = ScanReport(self.mailbox)
         self._survey = Survey(self.store, self.mailbox, self.on_progress)
+        self._correspondence = Correspondence(self.store, self.mailbox.owner, self.index)
+        self._present: dict[int, tuple[Folder, Item]] = {}
         self._sides: dict[int, set[bool]] = {}  # On which each message lies now.
         self._new_names: set[int] = set()
         self._names: Counter[str] = Counter()
@@ -123,10 +131,8 @@ class _Scan:
         report, index, mailbox = self._report, self.index, self.mailbox
         report.folders = {folder: Counter() for folder in mailbox.folders(report.problems.append)}
         report.cursor = mailbox.cursor(list(report.folders))
-        present: set[int] = set()
-        # Ham goes first: it shows who the correspondents are.
-        in_order = sorted(report.folders, key=lambda folder: folder.role is Role.JUNK)
-        wanted = [sighting for folder in in_order for sighting in self._list(folder, present)]
+        in_order = sorted(report.folders, key=lambda folder: _READ.get(folder.role, 0))
+        wanted = [sighting for folder in in_order for sighting in self._list(folder)]
         batch, deadline = [], time.monotonic() + seconds
         for number, sighting in enumerate(wanted, 1):
             with self._tolerating(sighting):
@@ -137,22 +143,35 @@ class _Scan:
                 if number < len(wanted) and time.monotonic() > deadline:
                     report.is_finished = False
                     return report
-        if present:
+        if self._names:
             index.tokenizer = TOKENIZER_VERSION
-        report.wants_model = self._survey.wants_model
-        self._save([], [], set() if report.problems else index.files.keys() - present)
+        unopened = Unopened(self.store, mailbox, index, self._present, self.now, self.on_progress)
+        labels = []
+        for folder, label in unopened.labels():
+            labels.append(label)
+            report.folders[folder].update(["labelled", "unopened"])
+        gone = set() if report.problems else index.files.keys() - self._present
+        self._save(labels, [], gone, unopened.fates)
+        report.wants_model = self._survey.wants_model or (
+            unopened.wants_model and self.store.models.is_behind()
+        )
         return report
 
-    def _list(self, folder: Folder, present: set[int]) -> Iterator[Sighting]:
+    def _list(self, folder: Folder) -> Iterator[Sighting]:
         """The files that must be opened: new ones, and those whose time has come."""
         index, counts, junk = self.index, self._report.folders[folder], folder.role is Role.JUNK
         self._survey.items[folder] = self.mailbox.items(folder, self._report.problems.append)
         counts["messages"] = len(self._survey.items[folder])
-        for item in self._survey.items[folder] if folder.role.teaches else ():
+        for item in self._survey.items[folder] if folder.role in _READ else ():
             self.on_progress()
-            self._names[item.name] += 1
-            present.add(file := file_number(folder, item))
+            self._present[file := file_number(folder, item)] = folder, item
             message = index.files.get(file, 0)
+            if not folder.role.teaches:
+                if not message:
+                    here = MessageState(False, None)
+                    yield Sighting(folder, file, History(self.now, folder.role, item, None, here))
+                continue
+            self._names[item.name] += 1
             if message < 0:
                 counts["encrypted" if message == ENCRYPTED else "skipped"] += 1
                 continue
@@ -193,26 +212,35 @@ class _Scan:
     def _identify(self, sighting: Sighting) -> Sighting:
         history = sighting.history
         raw, arrived, placed, copy = self.mailbox.fetch(history.item)
-        header, key = header_of(raw), message_key(raw)
+        header, key, former = header_of(raw), message_key(raw), former_key(raw)
         # On trial, filterd's stamp put nothing anywhere.
-        marks = history.marks if self.settings.on_trial else read_marks(header)
+        marks = (
+            history.marks if self.settings.on_trial else read_marks(header, wrapped=is_wrapped(raw))
+        )
         # A move keeps the top Received field and the stamp; a second delivery does not.
         received = "".join("".join(header.headers("received")[:1]).split())
-        message = self.index.files.get(sighting.file)
-        message = message or fingerprint(key, ascii(received), str(marks.ours))
-        self._sides.setdefault(message, set()).add(history.here.junk)
+        delivery = ("sent",) if history.role is Role.SENT else (ascii(received), str(marks.ours))
+        message = self.index.files.get(sighting.file) or fingerprint(former or key, *delivery)
+        if history.role.teaches:
+            self._sides.setdefault(message, set()).add(history.here.junk)
         history = history._replace(
             here=history.here._replace(copy=copy), arrived=arrived, placed=placed, marks=marks
         )
-        return Sighting(sighting.folder, sighting.file, history, message, key, sender_of(header))
+        found = Sighting(
+            sighting.folder, sighting.file, history, message, key, sender_of(header), former
+        )
+        if self.run and sighting.file not in self.index.files:
+            self._correspondence.note(found, header, raw)
+        return found
 
     def _learn(self, batch: list[Sighting]) -> None:
         index, messages = self.index, [sighting.message for sighting in batch]
         if self.run and not index.files:
-            index.adopt(messages)
+            index.adopt([sighting.message for sighting in batch if sighting.folder.role.teaches])
         index.recall(messages)
-        batch = self._in_context(batch)
-        labels, refreshed = [], []
+        self._correspondence.close_batch(batch)
+        labels, refreshed = [], list(self._refreshed(batch))
+        batch = self._in_context([sighting for sighting in batch if sighting.folder.role.teaches])
         for sighting in batch:
             with self._tolerating(sighting):
                 before = index.states.get(sighting.message)
@@ -221,13 +249,19 @@ class _Scan:
                     # Both copies are new to the index, so nobody knows which way it went.
                     index.note_file(sighting.file, sighting.message)
                     continue
-                if before and (index.tokenizer or 1) < TOKENIZER_VERSION:
-                    refreshed.append(label_for(self._fetch(sighting), self.mailbox.owner, False))
                 labels += self._settle(sighting, sighting.history._replace(before=before))
         corrections = [label for label in labels if label.origin is Origin.CORRECTION]
         if is_bulk(min(len(corrections), 5 * MANY), len({label.sender for label in corrections})):
             labels = [label._replace(bulk=True) for label in labels]
         self._save(labels, refreshed)
+
+    def _refreshed(self, batch: list[Sighting]) -> Iterator[tuple[bytes, Label]]:
+        by_key = {key: one for one in batch for key in (one.key, one.former_key) if key}
+        for owner, key in self.store.ledger.outdated(
+            self.mailbox.owner, list(by_key), TOKENIZER_VERSION
+        ):
+            with self._tolerating(by_key[key]):
+                yield key, label_for(self._fetch(by_key[key]), owner, False)
 
     def _in_context(self, batch: list[Sighting]) -> list[Sighting]:
         """Add to each history what the journal, the ledger and the other messages tell."""
@@ -302,12 +336,18 @@ class _Scan:
         return self.mailbox.fetch(sighting.history.item).raw
 
     def _save(
-        self, labels: list[Label], refreshed: list[Label], gone: Collection[int] = ()
+        self,
+        labels: list[Label],
+        refreshed: list[tuple[bytes, Label]],
+        gone: Collection[int] = (),
+        fates: dict[int, Fate] | None = None,
     ) -> None:
         if not self.run:
             self._report.changed += len(labels)
-        elif labels or refreshed or gone or self.index.needs_saving(self.now):
+        elif labels or refreshed or gone or fates or self.index.needs_saving(self.now):
             with self.store.database.writing():
                 self._report.changed += self.store.ledger.record(self.run, labels)
                 self.store.ledger.refresh(refreshed)
+                self._correspondence.save()
+                Arrivals(self.store.database, self.mailbox.owner).settle(fates or {})
                 self.index.save(self.now, gone)

@@ -15,6 +15,7 @@ from filterd.learning.scan import file_number, index_of, scan_mailbox
 from filterd.mailbox.folders import Role
 from filterd.mailbox.interface import Mailbox
 from filterd.message.parsing import parse
+from filterd.message.submission import AT_A_PROVIDER
 from filterd.store.connection import Store
 from filterd.store.index import Sorted
 from filterd.store.ledger import Run
@@ -61,7 +62,7 @@ def sort_mailbox(
             on_progress()
             with contextlib.suppress(FileNotFoundError, InputError):
                 raw = mailbox.fetch(item).raw
-                judgement = pipeline.judge(raw, [mailbox.owner])
+                judgement = pipeline.judge(raw, [mailbox.owner], AT_A_PROVIDER)
                 if (verdict := judgement.shared).label == "unscored":
                     continue  # A later model may judge it.
                 is_known_ham = store.ledger.label_of(mailbox.owner, judgement.key) is False

@@ -11,7 +11,7 @@ from filterd.classifier.features.tokens import Tokens, tokenize
 from filterd.classifier.labels import MANY, MINIMUM, sender_of
 from filterd.classifier.overlay import EMPTY
 from filterd.errors import InputError, StoreError
-from filterd.filter.verdict import SPAM_SCORE
+from filterd.filter.verdict import SPAM_SCORE, UNSURE
 from filterd.learning.history import SURE_HAM_BELOW, History
 from filterd.mailbox.folders import Role
 from filterd.mailbox.interface import Folder, Item, Mailbox
@@ -31,6 +31,7 @@ class Sighting(NamedTuple):
     message: int = 0
     key: bytes = b""
     sender: int = 0
+    former_key: bytes | None = None
 
 
 @dataclass
@@ -61,6 +62,8 @@ class Survey:
         if not (model := self._site and self._site.model):
             return None
         margin = model.margin(tokens)
+        if model.why(tokens) == UNSURE:
+            margin = max(margin, 0.0)  # It passes for want of evidence, which is no sign of ham.
         with contextlib.suppress(StoreError):  # The pipeline reports a damaged file.
             overlay = self.store.models.files.overlay(self.mailbox.owner)
             if sender is not None and overlay and overlay is not EMPTY:

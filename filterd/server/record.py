@@ -37,7 +37,8 @@ class Record:
         if verdict:
             self.verdicts.append((address, verdict))
             entry |= {"verdict": verdict.label, "score": verdict.score}
-            more = {"action": verdict.action, "reason": verdict.reason, "rule": verdict.rule} | more
+            words = {"reason": verdict.reason, "rule": verdict.rule, "why": verdict.why}
+            more = {"action": verdict.action, **words, **more}
         self.recipients.append(entry | {name: text for name, text in more.items() if text})
 
     def note_reply(self, reply: Reply) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from filterd.classifier.labels import Label, Origin
+from filterd.classifier.labels import SITE, Label, Origin
 from filterd.errors import InputError
 from filterd.store.database import Database, batches, slots
 from filterd.store.schema import advance, read_meta
@@ -63,6 +63,11 @@ class Ledger:
         """Grows whenever a label that counts is added or taken away."""
         return read_meta(self._database, "generation")
 
+    @property
+    def overlay_generation(self) -> int:
+        """Also grows with a change that needs no refit of the site model."""
+        return self.generation + read_meta(self._database, "known")
+
     def record(self, run: Run, labels: Sequence[Label]) -> int:
         """How many messages changed class. Call inside `writing`."""
         if not labels:
@@ -105,16 +110,37 @@ class Ledger:
             history.remove(latest[1])
             self._database.run("DELETE FROM labels WHERE id = ?", latest[1].id)
 
-    def refresh(self, labels: Sequence[Label]) -> None:
-        """Give labelled messages the tokens of a newer tokenizer. Call inside `writing`."""
-        for label, digest in zip(labels, self._keep_tokens(labels), strict=True):
+    def outdated(self, owner: str, keys: Sequence[bytes], tokenizer: int) -> list[Message]:
+        """Those of these that the owner or the site labelled under an older tokenizer."""
+        return [
+            (row[0], row[1])
+            for some in batches(keys)
+            for row in self._database.run(
+                f"SELECT DISTINCT owner, key FROM labels WHERE key IN ({slots(some)}) "
+                "AND tokenizer < ? AND spam IS NOT NULL",
+                *(*some, tokenizer),
+            )
+            if row[0] in (owner, SITE)
+        ]
+
+    def refresh(self, by_key: Sequence[tuple[bytes, Label]]) -> None:
+        """Give labelled messages a newer tokenizer's tokens, and their key if that has changed.
+
+        Call inside `writing`.
+        """
+        labels = [label for _, label in by_key]
+        for (key, label), digest in zip(by_key, self._keep_tokens(labels), strict=True):
+            if key != label.key:
+                query = "UPDATE labels SET key = ? WHERE key = ? AND owner = ?"
+                self._database.run(query, label.key, key, label.owner)
             self._database.run(
-                "UPDATE labels SET tokenizer = ?, digest = ? "
+                "UPDATE labels SET tokenizer = ?, digest = ?, sender = ? "
                 "WHERE key = ? AND owner = ? AND tokenizer < ? AND spam IS NOT NULL",
-                *(label.tokenizer, digest, label.key, label.owner, label.tokenizer),
+                *(label.tokenizer, digest, label.sender, label.key, label.owner, label.tokenizer),
             )
         if labels:
-            self.mark_changed({label.owner for label in labels})
+            histories = self._histories({(label.owner, label.key) for label in labels})
+            self._settle(histories, dict.fromkeys(histories))
 
     def set_undone(
         self, undone: bool, run: int | None = None, owner: str | None = None
@@ -158,6 +184,15 @@ class Ledger:
         )
         return {row[0] for row in rows}
 
+    def sender_counts(self, owner: str) -> Counter[tuple[int, bool]]:
+        """An owner's labels, by sender and class."""
+        rows = self._database.run(
+            "SELECT sender, spam, COUNT(*) FROM labels WHERE retired IS NULL AND owner = ? "
+            "GROUP BY sender, spam",
+            owner,
+        )
+        return Counter({(sender, bool(spam)): count for sender, spam, count in rows})
+
     def has_standing_labels(self, run: int) -> bool:
         return bool(
             self._database.run("SELECT 1 FROM labels WHERE run = ? AND undone = 0 LIMIT 1", run)
@@ -169,7 +204,15 @@ class Ledger:
         return Counter(dict(self._database.run(query, label)))
 
     def mark_changed(self, owners: Iterable[str]) -> None:
-        generation = advance(self._database, "generation")
+        advance(self._database, "generation")
+        self._note_change(owners)
+
+    def mark_overlay_changed(self, owner: str) -> None:
+        advance(self._database, "known")
+        self._note_change([owner])
+
+    def _note_change(self, owners: Iterable[str]) -> None:
+        generation = self.overlay_generation
         self._database.run_many(
             "INSERT INTO owners VALUES (?, ?, 0, '') "
             "ON CONFLICT (owner) DO UPDATE SET changed = excluded.changed",

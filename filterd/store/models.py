@@ -20,8 +20,8 @@ from filterd.store.state import State
 
 class FittedOverlay(NamedTuple):
     owner: str
-    generation: int  # The ledger's, when the owner's labels were read.
-    arrays: bytes | None  # None when the owner has no labels left.
+    generation: int  # The ledger's for overlays, when the owner's labels were read.
+    arrays: bytes | None  # None when the owner has no labels left, and knows nobody.
 
 
 class Models:

@@ -104,7 +104,7 @@ class PostgreSQL:
 
     def scrub(self) -> None:
         journal = ", journal" * self.has_table("journal")
-        self.run(f"VACUUM labels, samples, runs, owners, models{journal}")
+        self.run(f"VACUUM labels, samples, runs, owners, models, known, arrivals{journal}")
 
     def changes(self) -> Iterator[None]:
         """Yields once it listens, then whenever any node has written something."""

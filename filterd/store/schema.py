@@ -146,7 +146,28 @@ UPDATE meta SET value = value + 1 WHERE name = 'generation';
 UPDATE owners SET fitted_on = '';
 """
 
-MIGRATIONS = [_VERSION_1, _VERSION_2]
+_VERSION_3 = """
+-- store/known.py and store/arrivals.py explain these.
+CREATE TABLE known (
+    owner TEXT NOT NULL,
+    kind INTEGER NOT NULL,
+    hash BIGINT NOT NULL,
+    recipient BIGINT NOT NULL,
+    time BIGINT NOT NULL,
+    PRIMARY KEY (owner, kind, hash, recipient)
+);
+CREATE TABLE arrivals (
+    owner BIGINT NOT NULL,
+    message BIGINT NOT NULL,
+    sender BIGINT NOT NULL,
+    arrived BIGINT NOT NULL,
+    delivered BIGINT NOT NULL,
+    fate INTEGER NOT NULL,
+    PRIMARY KEY (owner, message)
+);
+"""
+
+MIGRATIONS = [_VERSION_1, _VERSION_2, _VERSION_3]
 
 
 def checked_version(database: Database) -> int:

@@ -1,6 +1,5 @@
 """Reading the labels that count, with their tokens, for a fit. Call each inside `reading`."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from filterd.classifier.features.tokens import Tokens
@@ -24,8 +23,8 @@ def site_labels(database: Database) -> list[Label]:
     return _with_tokens(database, database.run(query, 0) + database.run(query, 1))
 
 
-def overlay_labels(database: Database, owner: str) -> tuple[list[Label], Counter[tuple[int, bool]]]:
-    """Those that an owner's overlay may need, and a count of all theirs by sender and class."""
+def overlay_labels(database: Database, owner: str) -> list[Label]:
+    """Those that an owner's overlay may need."""
     own = f"{_CURRENT} AND owner = ? AND"
     rows = database.run(f"{own} {_DELIBERATE} ORDER BY id DESC LIMIT ?", owner, OVERLAY_LIMIT)
     if senders := list({label_from(row).sender for row in rows if row[2]}):
@@ -38,13 +37,7 @@ def overlay_labels(database: Database, owner: str) -> tuple[list[Label], Counter
     # The site's own spam is in the site model in full.
     for sort in ("spam = 0", "id IN (SELECT id FROM left_out)", "spam = 1")[: 3 if owner else 2]:
         rows += database.run(f"{own} {sort} {_NEWEST} LIMIT ?", owner, OVERLAY_LIMIT)
-    counts = database.run(
-        "SELECT sender, spam, COUNT(*) FROM labels WHERE retired IS NULL AND owner = ? "
-        "GROUP BY sender, spam",
-        owner,
-    )
-    labels = _with_tokens(database, list({row[1]: row for row in rows}.values()))
-    return labels, Counter({(sender, bool(spam)): count for sender, spam, count in counts})
+    return _with_tokens(database, list({row[1]: row for row in rows}.values()))
 
 
 def some_ham(database: Database) -> list[Label]:

@@ -2,7 +2,9 @@
 
 import time
 
+from filterd.classifier.known import REPLY_SECONDS
 from filterd.config import DAY
+from filterd.store.arrivals import Arrivals
 from filterd.store.connection import Store
 from filterd.store.database import batches, slots
 from filterd.store.schema import read_meta, write_meta
@@ -35,6 +37,7 @@ def tidy(store: Store, now: int) -> None:
         database.run("DELETE FROM labels WHERE retired < ?", horizon)
         drop_orphans(store)
         database.run("DELETE FROM tallies WHERE day < ?", now // DAY - TALLY_DAYS)
+        database.run("DELETE FROM known WHERE time > 0 AND time < ?", now - REPLY_SECONDS)
         write_meta(database, "tidied", now // DAY)
         if store.replaced_a_lost_ledger < now - 30 * DAY:
             database.run("DELETE FROM meta WHERE name = 'replaced'")
@@ -52,6 +55,11 @@ def tidy(store: Store, now: int) -> None:
             now,
         )
         database.run("DELETE FROM messages WHERE vanished < ?", horizon)
+        database.run(
+            "DELETE FROM arrivals WHERE (owner, message) IN (SELECT owner, message "
+            "FROM arrivals LEFT JOIN files USING (message) WHERE file IS NULL AND arrived < ?)",
+            horizon,
+        )
 
 
 def drop_orphans(store: Store) -> None:
@@ -64,11 +72,13 @@ def drop_orphans(store: Store) -> None:
 
 
 def purge(store: Store, owner: str) -> int:
-    """Erase an owner's labels for good, and say how many messages they were on."""
+    """Erase an owner's labels and known senders for good, and say how many messages had labels."""
     database = store.database
     with database.writing():
         count = database.run("SELECT COUNT(DISTINCT key) FROM labels WHERE owner = ?", owner)
         database.run("DELETE FROM labels WHERE owner = ?", owner)
+        database.run("DELETE FROM known WHERE owner = ?", owner)
+        Arrivals(database, owner).erase()
         drop_orphans(store)
         store.ledger.mark_changed([])
         database.run("DELETE FROM owners WHERE owner = ?", owner)

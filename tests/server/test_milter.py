@@ -67,6 +67,15 @@ def test_the_hop_that_the_mta_hides_is_rebuilt_for_scoring(start):
     assert rest == HAM
 
 
+def test_that_hop_goes_below_an_earlier_milters_results(start):
+    running, results = start(), b"Authentication-Results: mx.example.test; dkim=none\r\n"
+    with mta(running) as client:
+        client.step(b"C", b"far.example\0004\0\x19192.0.2.1\0")
+        client.send(results * 2 + HAM)
+    first, hop, rest = running.judged[0][0].split(b"\r\n", 2)
+    assert (first + b"\r\n", hop[:9], rest) == (results, b"Received:", results + HAM)
+
+
 def test_folder_removes_recipients_by_their_exact_bytes(start):
     with mta(start(spam_action="folder")) as client:
         packets = client.send(SPAM, ['"Al ice+x"@Example.TEST', "bob+junk@example.test"])
@@ -143,7 +152,7 @@ def test_limits_are_refusals(start):
 
 
 def test_a_bug_of_ours_defers(start):
-    with mta(start(judge=lambda raw, recipients: 1 / 0, buggy=True)) as client:
+    with mta(start(judge=lambda *_: 1 / 0, buggy=True)) as client:
         assert client.send(HAM)[0][1].startswith(b"451 ")
 
 

@@ -204,7 +204,7 @@ def test_stuck_mailboxes_starve_nobody_and_get_their_mail_in_the_end(start, lmtp
 
 @pytest.mark.parametrize("door", ["smtp", "lmtp"])
 def test_a_bug_of_ours_defers_and_resets(start, hop, door):
-    def judge(raw, recipients):
+    def judge(raw, recipients, arrival):
         if b"jackpot" in raw:
             raise ZeroDivisionError
         return Judgement((Verdict("ham"),) * len(recipients))
@@ -226,7 +226,7 @@ def test_a_bug_in_the_envelope_defers_the_commands_behind_it(start, hop, monkeyp
 
 def test_an_unscored_message_is_delivered_with_the_reason_logged(start, hop):
     unscored = Judgement((Verdict("unscored", reason="error"),), fault="no parser")
-    proxy = start(relay=hop.url, judge=lambda raw, recipients: unscored)
+    proxy = start(relay=hop.url, judge=lambda *_: unscored)
     assert proxy.send(HAM) == [250]
     assert b"reason=error" in hop.deliveries[0].message
     assert proxy.events("message", 1)[0]["fault"] == "no parser"

@@ -11,11 +11,16 @@ from pathlib import Path
 import pytest
 
 from filterd.admin.backup import restore
+from filterd.classifier.features.tokens import TOKENIZER_VERSION
 from filterd.config import load_settings
+from filterd.learning.labelling import label_for, record
+from filterd.message.key import former_key
 from filterd.store import reports
 from filterd.store.connection import open_store
+from filterd.store.ledger import Run
 from tests.store.slipped import write_mailboxes
 from tests.support.mail import ham, newsletter, spam
+from tests.support.maildirs import Maildir
 from tests.support.site import Site
 
 RELEASED = sorted(Path(__file__).with_name("released").glob("format-*"))
@@ -48,6 +53,37 @@ def test_its_backup_restores(release, state, database):
     settings = load_settings(state=str(state), database=database)
     restore(settings, release / "backup", force=False)
     assert_whole(settings)
+
+
+@pytest.mark.parametrize("release", RELEASED[:2], ids=lambda path: path.name)
+def test_a_rescan_refreshes_the_labels_still_in_a_mailbox(release, state, tmp_path):
+    shutil.copytree(release / "state", state)
+    settings, box = load_settings(state=str(state)), Maildir(tmp_path / "Maildir")
+    box.add(newsletter(0), "Junk")
+    box.add(ham(1000), flags=None)
+    box.add(spam(1000), "Trash")
+    with open_store(settings) as store:
+        site = Site(settings, store)
+        site.scan(box.root, "alice")
+        query = "SELECT owner, spam FROM labels WHERE tokenizer = ? AND run < 3 ORDER BY 1, 2"
+        assert store.database.run(query, TOKENIZER_VERSION) == [("", 0), ("", 1), ("alice", 1)]
+        assert store.models.is_behind()
+        site.refit()
+        assert site.label(newsletter(0), "alice") == "spam correction"
+        assert [site.verdict(newsletter(1), user).label for user in ("", "alice")] == [
+            "ham",
+            "spam",
+        ]
+
+
+def test_a_rescan_moves_a_label_from_its_former_key(site, tmp_path):
+    box, tagged = Maildir(tmp_path / "Maildir"), spam(0).replace(b"Subject:", b"Subject: SPAM:")
+    old = label_for(tagged, "", True)._replace(key=former_key(tagged), tokenizer=1)
+    record(site.store, Run("earlier"), [old])
+    box.add(tagged, "Junk")
+    site.scan(box.root)
+    assert site.label(spam(0)) == "spam explicit"
+    assert reports.message_counts(site.store.database) == (0, 1)
 
 
 def test_a_site_that_format_1_switched_off_recovers_and_what_was_gone_stays_gone(

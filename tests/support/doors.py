@@ -107,7 +107,7 @@ class Filter:
     def _call(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
-    def _judge(self, raw, recipients):
+    def _judge(self, raw, recipients, arrival):
         self.judged.append((raw, list(recipients)))
         action = _ACTIONS.get(self.settings.action_on_spam, Action.DELIVER)
         verdicts = tuple(

@@ -116,13 +116,13 @@ def parse_macros(packet: Packet) -> dict[str, str]:
     return {name.strip("{}"): value for name, value in zip(words[::2], words[1::2], strict=False)}
 
 
-def parse_connect(packet: Packet) -> tuple[str, str]:
-    """The client's name, and its IP address if it has one."""
+def parse_connect(packet: Packet) -> tuple[str, str, int]:
+    """The client's name, and its IP address and port if it has them."""
     name, _, rest = packet.data.partition(b"\0")
     if not rest:
         raise PeerError("milter CONNECT packet lacks its address family")
     address = rest[3:].partition(b"\0")[0] if rest[:1] in b"46" else b""
-    return decode(name), decode(address).removeprefix("IPv6:")
+    return decode(name), decode(address).removeprefix("IPv6:"), int.from_bytes(rest[1:3])
 
 
 def pack(letter: bytes, data: bytes = b"") -> bytes:

@@ -10,7 +10,9 @@ from collections import Counter
 from email.utils import formatdate
 
 from filterd.filter.verdict import Action, Verdict
+from filterd.message.authentication import FIELD as RESULTS_FIELD
 from filterd.message.stamp import is_ours
+from filterd.message.submission import Arrival
 from filterd.net.envelope import OK, TRY_LATER, Address, Reply, decode, encode
 from filterd.net.stream import Hangup, PeerError, Stream
 from filterd.server.milter import codec
@@ -23,6 +25,8 @@ _MAX_ARGUMENT = 4096
 IDLE_FACTOR = 24
 # A stranger chooses the HELO name, which must not pass for the rest of a Received header.
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x20\x7f();]")
+# How Postfix presents mail from the sendmail command to `non_smtpd_milters`.
+_SENDMAIL_COMMAND = ("localhost", "127.0.0.1", 0), ("localhost", "IPv6:::1", 0)
 
 # Each costs the MTA a pass over all the headers, and none may be left in.
 MAX_FORGERIES = 10_000
@@ -64,7 +68,7 @@ class _MilterMessage:
     """One message: rebuilt from packets, scored, and answered with changes."""
 
     def __init__(self, services: Services, terms: codec.Terms, record: Record, top: bytes) -> None:
-        """`top` is scored as the first header, and is no part of the message."""
+        """`top` is scored as the MTA's Received field, and is no part of the message."""
         self.record = record
         self._services = services
         self._terms = terms
@@ -73,7 +77,9 @@ class _MilterMessage:
         self._forged = 0
         self._in_body = False
         self._spool = services.new_spool()
-        self._spool.write(top)
+        self._top = top
+        # No field that the client sent can show a login: the macros do that.
+        self._arrival = Arrival(record.sender, site_hops=int(bool(top)))
 
     def add_recipient(self, path: str) -> bytes:
         if len(self._recipients) >= MAX_RECIPIENTS:
@@ -90,12 +96,14 @@ class _MilterMessage:
                 self._forgeries[name.lower()] += 1
         colon = b":" if self._terms.keeps_leading_space else b": "
         value = value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
-        self._spool.write(name + colon + value + b"\r\n")
+        field, top, self._top = name + colon + value + b"\r\n", self._top, b""
+        # An earlier milter puts its results first, and they may lie above the MTA's own field.
+        self._spool.write(field + top if decode(name).lower() == RESULTS_FIELD else top + field)
 
     def add_body(self, chunk: bytes) -> None:
         if not self._in_body:
             self._in_body = True
-            self._spool.write(b"\r\n")
+            self._spool.write(self._top + b"\r\n")
         self._spool.write(chunk)
 
     async def conclude(self) -> bytes:
@@ -110,7 +118,7 @@ class _MilterMessage:
             else:
                 async with self._spool.contents() as raw:
                     addresses = [recipient.address for recipient in self._recipients]
-                    self.record.judgement = self._services.judge(raw, addresses)
+                    self.record.judgement = self._services.judge(raw, addresses, self._arrival)
                 if (verdict := self.record.judgement.shared).action is Action.REJECT:
                     reply = REJECTED
                 else:
@@ -167,6 +175,7 @@ class _MilterSession:
         self._terms: codec.Terms | None = None
         self._mta = services.hostname
         self._peer_name = self._peer_address = self._helo = self._queue_id = ""
+        self._peer_port = 0
         self._logged_in = self._outbound = False
 
     async def take(self, packet: Packet) -> None:
@@ -206,7 +215,7 @@ class _MilterSession:
     def _step(self, packet: Packet, terms: codec.Terms) -> bytes:
         match packet.command:
             case Command.CONNECT:
-                self._peer_name, self._peer_address = codec.parse_connect(packet)
+                self._peer_name, self._peer_address, self._peer_port = codec.parse_connect(packet)
             case Command.HELO:
                 self._helo = _argument(packet)
             case Command.MAIL:
@@ -252,6 +261,8 @@ class _MilterSession:
             for word in (self._helo or name, name, address, self._mta)
         )
         date = formatdate()
+        if (name, address, self._peer_port) in _SENDMAIL_COMMAND:
+            return encode(f"Received: from {name} by {mta} with local (milter); {date}\r\n")
         return encode(f"Received: from {helo} ({name} [{address}]) by {mta} with ESMTP; {date}\r\n")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from filterd.delivery.transport import Copy, DeliveryResult, Transport
 from filterd.filter.verdict import Action, Verdict
+from filterd.message.submission import Arrival
 from filterd.net.envelope import TRY_LATER, Address, Reply, Sender
 from filterd.server.record import Record
 from filterd.server.services import MAX_RECIPIENTS, REJECTED, TOO_MANY_RECIPIENTS, Services
@@ -100,7 +101,8 @@ class Transaction:
 
     async def _pass_on(self, raw: bytes) -> None:
         self.record.note_queue_id(raw)
-        judgement = self._services.judge(raw, [r.address for r in self.recipients])
+        addresses = [recipient.address for recipient in self.recipients]
+        judgement = self._services.judge(raw, addresses, Arrival(self.record.sender))
         self.record.judgement = judgement
         verdicts = judgement.verdicts
         if not self._lmtp or self._transport.has_one_mailbox:

@@ -5,6 +5,7 @@ import contextlib
 import os
 
 from filterd.errors import FilterdError
+from filterd.message.submission import AS_RECEIVED
 from filterd.net.lines import Chunks, slices
 from filterd.net.stream import Hangup, PeerError, Silence, Stopping, Stream
 from filterd.server.record import Record
@@ -85,7 +86,8 @@ async def _score(services: Services, stream: Stream, client: str, request: Reque
             async with spool.contents() as raw:
                 record.size = len(raw)
                 record.note_queue_id(raw)
-                record.judgement = services.judge(raw, [request.user] if request.user else [])
+                users = [request.user] if request.user else []
+                record.judgement = services.judge(raw, users, AS_RECEIVED)
                 verdict = record.judgement.shared
                 body: Chunks = [codec.summary(request, verdict)]
                 if request.verb in ("PROCESS", "HEADERS"):

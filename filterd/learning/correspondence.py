@@ -1,0 +1,61 @@
+"""What a scan notes beside labels: whom the owner writes to, and who keeps writing to them."""
+
+from collections.abc import Sequence
+
+from filterd.learning.sent import facts_of_received, facts_of_sent
+from filterd.learning.survey import Sighting
+from filterd.learning.unopened import claims_a_sender
+from filterd.mailbox.folders import Role
+from filterd.message.parsing import Message, parse
+from filterd.store import known
+from filterd.store.arrivals import Arrivals, Arrived, Fate
+from filterd.store.connection import Store
+from filterd.store.index import MailboxIndex, MessageState
+
+
+class Correspondence:
+    """Changes wait in memory for `save`."""
+
+    def __init__(self, store: Store, owner: str, index: MailboxIndex) -> None:
+        self._store, self._owner, self._index = store, owner, index
+        self._sent: dict[int, list[known.Fact]] = {}
+        self._facts: set[known.Fact] = set()
+        self._arrived: list[tuple[bytes, Arrived]] = []
+
+    def note(self, sighting: Sighting, header: Message, raw: bytes) -> None:
+        """Of a file that is new to the index."""
+        history, role = sighting.history, sighting.folder.role
+        times = history.arrived, history.now
+        if role is Role.SENT:
+            self._sent[sighting.message] = list(facts_of_sent(parse(raw), *times))
+            return
+        if role is not Role.JUNK:
+            self._facts.update(facts_of_received(header, *times))
+        if claims_a_sender(header):
+            is_junked = role is Role.JUNK or history.marks.ours or history.marks.other
+            fate = Fate.JUNKED if is_junked or history.item.has_junk_keyword else Fate.WAITING
+            row = Arrived(sighting.message, sighting.sender, min(times), header.delivered, fate)
+            self._arrived.append((sighting.key, row))
+
+    def close_batch(self, batch: Sequence[Sighting]) -> None:
+        """Call once the index has recalled it."""
+        for sighting in batch:
+            if not sighting.folder.role.teaches:
+                self._index.note_file(sighting.file, sighting.message)
+        for message, facts in self._sent.items():
+            # Read once, wherever the mailbox moves to, so that a purge lasts.
+            if message not in self._index.states:
+                self._index.note_state(message, MessageState(False, None))
+                self._facts.update(facts)
+        self._sent.clear()
+        verdicts = self._store.journal.verdicts(self._owner, [key for key, _ in self._arrived])
+        for number, (key, row) in enumerate(self._arrived):
+            if key in verdicts and verdicts[key].verdict == "spam":
+                self._arrived[number] = key, row._replace(fate=Fate.JUNKED)
+
+    def save(self) -> None:
+        """Call inside `writing`."""
+        known.record(self._store.database, self._owner, self._facts)
+        Arrivals(self._store.database, self._owner).add(row for _, row in self._arrived)
+        self._facts.clear()
+        self._arrived.clear()

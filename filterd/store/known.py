@@ -1,0 +1,48 @@
+"""What an owner's Sent folder has shown, and what takes from it. All of it is hashes."""
+
+import enum
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from filterd.classifier.known import address_hash
+from filterd.store.database import Database
+from filterd.store.ledger import Ledger
+
+
+class Kind(enum.IntEnum):
+    ADDRESS = 0  # That the owner wrote to.
+    OWN_ADDRESS = 1
+    ID = 2  # Of a message that the owner sent.
+    PUBLIC = 3  # A list's address, or an id seen on a list.
+
+
+class Fact(NamedTuple):
+    kind: Kind
+    hash: int
+    recipient: int = 0  # For an ID.
+    time: int = 0  # Of a message, for a fact that lapses.
+
+
+def record(database: Database, owner: str, facts: Collection[Fact]) -> None:
+    """Call inside `writing`."""
+    if facts:
+        before = read(database, owner)
+        rows = [(owner, int(fact.kind), *fact[1:]) for fact in facts]
+        database.run_many("INSERT INTO known VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+        if read(database, owner) != before:
+            Ledger(database).mark_overlay_changed(owner)
+
+
+def read(database: Database, owner: str) -> tuple[set[int], dict[int, int]]:
+    """The addresses that count, and the ids with their times."""
+    rows = database.run("SELECT kind, hash, recipient, time FROM known WHERE owner = ?", owner)
+    hashes = defaultdict[int, set[int]](set)
+    for kind, one, _, _ in rows:
+        hashes[kind].add(one)
+    sent, public = [Fact(*row) for row in rows if row[0] == Kind.ID], hashes[Kind.PUBLIC]
+    public |= {fact.hash for fact in sent if fact.recipient in public}
+    return (
+        hashes[Kind.ADDRESS] - hashes[Kind.OWN_ADDRESS] - {address_hash(owner)} - public,
+        {fact.hash: fact.time for fact in sent if fact.hash not in public},
+    )

@@ -1,0 +1,117 @@
+"""Good bulk mail that nobody opens is learned, and nothing that only looks so."""
+
+import time
+
+import pytest
+
+from filterd.admin.labels import LearnRequest, LearnRun, erase
+from filterd.mailbox import maildir as maildirs
+from tests.support.daemon import Daemon, wait_until
+from tests.support.maildirs import DAY, Maildir, stamped
+from tests.support.mailstack import ALICE
+from tests.support.senders import received, results, sent, spammy, train, training_mail
+
+SHOP, ESTABLISHED = "news@shop.example", "news@wikipedia.org"
+AGES = 15, 20, 25, 30, 35
+sqlite_only = pytest.mark.parametrize("database", [""])
+
+
+@pytest.fixture
+def box(tmp_path):
+    return Maildir(tmp_path / "Maildir")
+
+
+def numbers(box, sender, folder="", ages=AGES, verified=True, top=b""):
+    """Unread, the newest first. The model takes them for spam."""
+    mails = [top + received(spammy(sender, age), verified) for age in range(len(ages))]
+    for raw, age in zip(mails, ages, strict=True):
+        box.add(raw, folder, None, age)
+    return mails
+
+
+def learned(site, mails, user=ALICE):
+    return [n for n, raw in enumerate(mails) if site.label(raw, user) == "ham passive"]
+
+
+def fill(box):
+    for folder, mails in zip(("", "Junk"), training_mail(), strict=True):
+        for raw in mails:
+            box.add(raw, folder, days_old=40)
+
+
+def test_a_few_of_a_steady_verified_sender_are_learned_and_no_others(site, box):
+    train(site)
+    box.add(sent("news@known.example"), "Sent")
+    forged = results("forged.example", "none").encode()
+    good = [
+        numbers(box, SHOP),
+        numbers(box, ESTABLISHED, "Trash"),
+        numbers(box, "news@known.example", "Trash"),
+    ]
+    bad = {
+        "unverified": numbers(box, "a@a.example", verified=False),
+        "forged": numbers(
+            box, "a@forged.example", top=forged + b"Received: from a ([192.0.2.1])\n"
+        ),
+        "young": numbers(box, "a@b.example", ages=(1, 5, 9, 13)),
+        "a burst": numbers(box, "a@c.example", ages=(20, 20, 21, 21)),
+        "twice": numbers(box, "a@d.example", ages=(20, 30)),
+        "only deleted": numbers(box, "a@e.example", "Trash"),
+        "one overlooked": numbers(box, "a@f.example", "Trash"),
+        "once in Junk": numbers(box, "a@g.example"),
+        "once stamped": numbers(box, "a@h.example"),
+        "once judged": numbers(box, "a@i.example"),
+        "once reported": numbers(box, "a@j.example"),
+    }
+    box.add(overlooked := received(spammy("a@f.example", 9)), "", None, 20)
+    bad["one overlooked"].append(overlooked)
+    box.add(stamped(received(spammy("a@h.example", 9)), True), "Trash")
+    box.add(received(spammy("a@g.example", 9)), "Junk")
+    box.add(received(spammy("a@g.example", 8)), "", "S", 20)  # So that Junk gives no label.
+    assert site.judge(bad["once judged"][4], ALICE)[0].is_spam
+    site.learn([spammy("a@j.example", 9)], True, ALICE)
+    site.scan(box.root, ALICE)
+    assert [learned(site, mails) for mails in good] == [[0, 1, 2]] * 3
+    assert [name for name, mails in bad.items() if learned(site, mails)] == []
+
+
+@sqlite_only
+def test_they_are_learned_as_days_pass_and_opened_only_then(site, box, monkeypatch):
+    train(site)
+    mails = numbers(box, SHOP, ages=(0, 2, 4, 6, 8))
+    numbers(box, "a@deleted.example", "Trash")
+    site.scan(box.root, ALICE)
+    for days, expected in (5, []), (9, [3, 4]), (30, [0, 3, 4]):
+        site.scan(box.root, ALICE, now := int(time.time()) + days * DAY)
+        assert learned(site, mails) == expected
+        with monkeypatch.context() as patch:
+            patch.setattr(maildirs.Maildir, "fetch", None)
+            site.scan(box.root, ALICE, now)
+
+
+@sqlite_only
+@pytest.mark.parametrize("how", ["undo", "purge"])
+def test_what_was_taken_back_stays_so(site, box, how):
+    train(site)
+    mails = numbers(box, ESTABLISHED, "Trash", (1, *AGES))
+    assert site.scan(box.root, ALICE).changed == 3
+    erase(site.settings, ALICE) if how == "purge" else site.store.ledger.set_undone(True, 3)
+    site.scan(box.root.rename(box.root.with_name("moved")), ALICE, int(time.time()) + 20 * DAY)
+    assert learned(site, mails) == []
+
+
+@sqlite_only
+def test_a_first_import_waits_for_the_model_that_verifies(site, box):
+    fill(box)
+    mails = numbers(box, SHOP)
+    LearnRun(site.store, site.settings, LearnRequest([], [str(box.root)]), print).carry_out()
+    assert learned(site, mails, "") == [0, 1, 2]
+    assert not site.store.models.is_behind()
+
+
+@sqlite_only
+def test_so_does_the_daemon(site, box):
+    fill(box)
+    mails = numbers(box, SHOP)
+    with Daemon(site.settings.state, "--watch", box.root, doors=["spamd"]):
+        wait_until(lambda: learned(site, mails, "") == [0, 1, 2])
