@@ -19,6 +19,8 @@ _TRANSPORTS = (
     "relay_transport", "default_transport",
 )  # fmt: skip
 _SMTPD_HOOKS = "content_filter", "smtpd_proxy_filter", "smtpd_milters"
+# By their names or usual ports: OpenDKIM, OpenDMARC and Rspamd.
+_VERIFIER = re.compile(r"dkim|dmarc|rspamd|:(?:8891|8893|11332|12301)$")
 _WANTED = (*_TRANSPORTS, *_SMTPD_HOOKS, "queue_directory", "message_size_limit", "transport_maps")
 
 
@@ -131,6 +133,7 @@ def check_postfix(site: Site, postfix: Postfix) -> Iterator[Finding]:
             )
     yield from _check_return(site, postfix, hooks)
     yield from _check_size(site, postfix, hooks)
+    yield from _check_milter_order(postfix, hooks)
     if site.settings.action_on_spam == "reject":
         for hook in hooks:
             if hook.is_after_queue:
@@ -171,6 +174,21 @@ def _check_return(site: Site, postfix: Postfix, hooks: list[Hook]) -> Iterator[F
                 )
             else:
                 yield problem(f"mail loops: filterd is the {hook}, and relays to it", cure)
+
+
+def _check_milter_order(postfix: Postfix, hooks: list[Hook]) -> Iterator[Finding]:
+    milters = [hook for hook in postfix.hooks() if hook.parameter == "smtpd_milters"]
+    late = [
+        later.target
+        for number, hook in enumerate(milters)
+        for later in milters[number + 1 :]
+        if hook in hooks and later.service == hook.service and _VERIFIER.search(str(later.target))
+    ]
+    if late:
+        yield warning(
+            f"smtpd_milters has filterd before {late[0]}, so it sees no DKIM or DMARC results",
+            "list filterd last in smtpd_milters",
+        )
 
 
 def own_hooks(site: Site, postfix: Postfix) -> list[Hook]:

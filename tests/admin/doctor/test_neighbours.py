@@ -46,6 +46,14 @@ def test_postfix_that_does_not_route_to_filterd(examine, doctor, monkeypatch):
         assert examine(stack, "postfix").endswith("unless transport_maps does")
 
 
+def test_a_milter_that_verifies_must_come_first(examine):
+    with MailStack("milter") as stack:
+        milters = f"inet:127.0.0.1:{stack.filter_port}", f"unix:{stack.home}/opendkim.sock"
+        for order in 1, -1:
+            postconf(stack, f"smtpd_milters={', '.join(milters[::order])}")
+            assert ("sees no DKIM" in examine(stack, "postfix")) is (order == 1)
+
+
 def test_faults_of_a_content_filter(examine):
     with MailStack("content") as stack:
         front = f"relay=smtp://127.0.0.1:{stack.smtp_port}"
