@@ -91,6 +91,30 @@ def test_a_costly_selector_is_skipped_and_a_cheap_one_is_not():
     assert set(read_html(source).text.split()) == {"y"}
 
 
+@pytest.mark.parametrize(
+    ("selector", "body"),
+    [("p:nth-child(n)~p", "<p>" * 999), ("div p", f"<div class='{'a ' * 9000}'>" + "<p>" * 999)],
+    ids=["siblings", "ancestors"],
+)
+def test_a_selector_is_skipped_where_the_page_makes_it_costly(selector, body):
+    sheet = f"<style>{selector}{{display:none}}</style>"
+    assert read_html(sheet + "<div><p><p>x").text == ""
+    assert read_html(sheet + body + "<p>x").text == "x"
+
+
+def test_rules_for_what_the_page_lacks_use_none_of_the_budget():
+    junk = "".join(f".j{number}{{top:0}}" for number in range(2000))
+    sheet = f"<style>html>body>div>p{{display:none}}{junk}</style>"
+    source = sheet + f"<div class='{'a ' * 300}'>" + "<p>x" * 99
+    assert read_html(source).text == ""
+
+
+def test_of_too_many_rules_the_first_and_the_last_are_read():
+    junk = "q{}" * 20_000
+    sheet = junk.join(f"{tag}{{display:none}}" for tag in "biu")
+    assert read_html(f"<style>{sheet}</style><b>x</b><i>y</i><u>z</u>").text == "y"
+
+
 def test_a_formatting_element_is_not_copied_without_end():
     source = f'<p><b style="display:none;{"top:0;" * 9000}">' + "<p>x" * 100
     assert 90 < read_html(source).text.count("x") < 100
