@@ -46,7 +46,7 @@ _READ = {Role.INBOX: 0, Role.OWN: 0, Role.JUNK: 1, Role.SENT: 2, Role.TRASH: 3}
 @dataclass(slots=True)
 class ScanReport:
     mailbox: Mailbox
-    # Of: messages, labelled, corrected, encrypted, skipped, and the notes of `decide`.
+    # Of: messages, labelled, corrected, unopened, encrypted, skipped, and the notes of `decide`.
     folders: dict[Folder, Counter[str]] = field(default_factory=dict)
     problems: list[FilterdError] = field(default_factory=list)
     cursor: Hashable = None
@@ -56,7 +56,8 @@ class ScanReport:
     unsettled: set[int] = field(default_factory=set)  # Files still being written, or moved.
 
     def total(self, name: str) -> int:
-        return sum(counts[name] for folder, counts in self.folders.items() if folder.role.teaches)
+        folders = (one for one in self.folders if one.role.teaches or name != "messages")
+        return sum(self.folders[folder][name] for folder in folders)
 
 
 def find_mailboxes(

@@ -14,7 +14,7 @@ from filterd.mailbox import maildir as maildirs
 from filterd.message.submission import Arrival
 from filterd.store.upkeep import tidy
 from tests.support.daemon import Daemon, wait_until
-from tests.support.mail import GTUBE, ham, spam
+from tests.support.mail import GTUBE, compose, ham, spam
 from tests.support.maildirs import DAY, Maildir
 from tests.support.mailstack import ALICE, BOB
 from tests.support.senders import DATE, ENTRY, bounce, received, sent, spammy, train
@@ -140,6 +140,7 @@ def test_a_bounce_of_her_own_mail_is_known_whatever_backscatter_she_junks(alice)
     alice.has(own)
     assert alice.gets(bounce(own)) == KNOWN
     assert alice.gets(bounce(own).replace(b"message/rfc822", b"text/rfc822-headers")) == KNOWN
+    assert alice.gets(bounce(own).replace(b"multipart/report", b"text/plain")) == KNOWN
     assert alice.gets(bounce(forged)) == JUNKED
     assert alice.gets(ENTRY.encode() + bounce(own)) != KNOWN
     assert alice.gets(bounce(spam(2), hops=CRON)) != KNOWN
@@ -179,7 +180,8 @@ def test_junking_a_known_sender_ends_it_and_a_rescue_restores_it(alice, hop):
         return raw if hop else received(raw)
 
     alice.has(sent(PAT))
-    unlike = mail(0).partition(b"\n\n")[0] + b"\n\nquite other words\n"
+    habits = "".join(f"X-Tool-{letter}: 1\n" for letter in "abcdefghijklmnopqrstuvwxyz")
+    unlike = mail(0).partition(b"Subject")[0] + f"{habits}\nquite other words\n".encode()
     for raw, is_spam in (unlike, True), (unlike, False):
         assert (alice.gets(mail(1)) == KNOWN) is is_spam
         alice.site.learn([raw], is_spam, ALICE)
@@ -190,7 +192,8 @@ def test_junking_a_known_sender_ends_it_and_a_rescue_restores_it(alice, hop):
 def test_a_correction_wins_but_a_junked_imitation_costs_the_sender_nothing_else(alice):
     alice.has(sent(PAT))
     forged = b"Received: from bot (bot [192.0.2.9])\nX-Mailer: Bulk Sender\n" + spammy(PAT)
-    invoice = received(ham(5).replace(b"friend5@example.org", PAT.encode()))
+    text = "Kindly remit the balance outstanding on freight consignment seven before Friday noon"
+    invoice = received(compose(PAT, "Overdue remittance", text, "invoice"))
     alice.site.learn([forged, invoice.replace(b"supplier", b"suppl1er")], True, ALICE)
     alice.site.refit()
     assert alice.gets(FROM_PAT) == JUNKED
