@@ -27,7 +27,10 @@ DEFAULT_PREFIX = "X-Spam-"
 DAY = 86_400
 DOORS = ("smtp", "lmtp", "milter", "spamd")
 SYSTEM_CONFIG = Path("/etc/filterd/filterd.toml")
-FIT_SETTINGS = "model", "ham_loss", "body_only", "stop_words", "smoothing", "class_prior"
+FIT_SETTINGS = (
+    *("model", "ham_loss", "body_only", "stop_words", "smoothing", "class_prior"),
+    *("authserv_id", "established_domains"),
+)
 
 Positive = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=1)]
@@ -72,6 +75,7 @@ class Settings(Struct, frozen=True):
     reject_score: Annotated[float, Meta(ge=5.0, le=9.9)] = 9.0
     header_prefix: str = DEFAULT_PREFIX
     authserv_id: str = ""
+    established_domains: str = ""
     rules: tuple[Rule, ...] = ()
 
     watch: tuple[str, ...] = ()

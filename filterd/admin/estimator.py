@@ -31,7 +31,7 @@ from filterd.store.state import State
 Messages = Iterable[bytes | str]
 
 # All that shapes a verdict. The rest, such as a database's password, stays out of the file.
-_EXPORTED_SETTINGS = *FIT_SETTINGS, "rules", "authserv_id"
+_EXPORTED_SETTINGS = *FIT_SETTINGS, "rules"
 
 
 class SpamFilter(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

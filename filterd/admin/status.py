@@ -41,6 +41,11 @@ class Status:
     problems: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
 
+    @property
+    def warnings(self) -> list[str]:
+        """What the estimate leaves out."""
+        return list(self.site.model.estimate.warnings()) if self.site and self.site.model else []
+
 
 def gather(settings: Settings) -> Status:
     state = State(settings.state)

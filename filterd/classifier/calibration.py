@@ -1,8 +1,10 @@
 """From out-of-fold scores to a threshold, a probability and a view on which labels are wrong."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from filterd.classifier.table import Floats, Mask
@@ -13,6 +15,13 @@ _FEWEST_STRAYS = 2
 _RIGHT_FOR_WRONG = 4  # A wrong label harms a fit more than a missing one.
 # So few labels may all be slips. They may not cost more than this share of the catch.
 _FEW_LABELS, _MOST_COST = 10, 0.02
+_EXTENSION_COST = 2.5  # Of the spam, as a share: this many in the number of ham.
+_FREE_SHARE = 0.007
+_HEAVY_TAIL = 3  # The highest ham thin out this much more slowly than the upper middle.
+# Floors, as shares of the typical spam's score: always; and more while a kind is unknown, if its
+# sender is not signed and if it is. That fades by a factor of e with each _KNOWN senders.
+_FLOOR, _ALONE_FLOOR, _CAUTION, _KNOWN = 0.08, 0.24, (0.32, 0.97), 15
+_ALONE_MORE, _KNOWN_ALONE = 0.11, 60
 
 
 def doubtful(scores: Floats, spam: Mask, plausible: Mask) -> Mask:
@@ -43,48 +52,76 @@ def _too_often_wrong(own: Floats, other: Floats, cut: float) -> float:
     return float(highest[np.argmax(_RIGHT_FOR_WRONG * wrong_above - np.arange(len(own)))])
 
 
-def threshold(ham: Floats, spam: Floats, loss: float, cautious: bool) -> float:
-    """The score that about `loss` of real ham will reach."""
-    typical_ham, typical_spam = float(np.median(ham)), float(np.median(spam))
-    span = max(typical_spam - typical_ham, 0.0)
-    floor = _caution(typical_spam, min(len(ham), len(spam))) if cautious else 0.0
-    floor -= 0.15 * span * max(math.log10(loss / _USUAL_LOSS), -0.5)
+def threshold(ham: Floats, spam: Floats, loss: float, all_ham: int, free: float | None) -> float:
+    """The score that about `loss` of real ham of this kind will reach.
 
+    Above `free`, the few highest ham may cost little of the catch.
+    """
+    if not len(ham):
+        return -math.inf
     ham = np.sort(ham)[::-1]
-    wanted = _tail(ham, spam, loss)
-    if len(ham) > 10 * _FEW_LABELS:
-        affordable = float(np.quantile(spam, min((spam < floor).mean() + _MOST_COST, 1)))
-        wanted = min(wanted, max(affordable, _tail(ham[_FEW_LABELS:], spam, loss)))
-    return max(wanted + 1e-6, floor)
+    limit = float(np.quantile(spam, min(0.15, _EXTENSION_COST / all_ham)))
+    wanted = _tail(ham, limit, loss)
+    if free is not None and all_ham > 10 * _FEW_LABELS:
+        affordable = float(np.quantile(spam, min((spam < free).mean() + _MOST_COST, 1)))
+        rest = ham[min(_FEW_LABELS, len(ham) // 2) :]
+        wanted = min(wanted, max(affordable, _tail(rest, limit, loss)))
+    return wanted + 1e-6
 
 
-def _tail(ham: Floats, spam: Floats, loss: float) -> float:
-    """`ham` is highest first. The very highest is passed over, since it may be a lone stray."""
+def _tail(ham: Floats, limit: float, loss: float) -> float:
+    """`ham` is highest first. The mean of three neighbours moves less with the draw of folds."""
     allowed = len(ham) * loss
     rank = min(max(int(allowed), 1), len(ham) - 1)
-    seen = float(ham[rank])
+    seen = float(ham[max(rank - 1, 0) : rank + 2].mean())
     if allowed >= rank:
         return seen
     # Too few ham to see that far. Extend their tail as an exponential, but not deep into the spam.
-    decay = _tail_shape(ham)[1]
-    limit = float(np.quantile(spam, min(0.15, 3 / len(ham))))
+    lower, edge = np.quantile(ham, [0.6, 0.9])
+    decay = _HEAVY_TAIL * float(edge - lower) / math.log(4)
     return max(seen, min(seen + decay * math.log((rank + 1) / allowed), limit))
 
 
-def _tail_shape(scores: Floats) -> tuple[float, float]:
-    """Where the top tenth starts, and the distance over which the tail thins by a factor of e."""
-    lower, edge = np.quantile(scores, [0.6, 0.9])
-    return float(edge), float(edge - lower) / math.log(4)
+def one_threshold(scores: Floats, spam: Mask, loss: float) -> float:
+    """For texts that have no header, and so no kind."""
+    ham = scores[~spam]
+    floor = _leeway(ham, scores[spam], loss)
+    return max(threshold(ham, scores[spam], loss, len(ham), floor), floor)
 
 
-def _caution(typical_spam: float, smaller_class: int) -> float:
-    """The lowest threshold allowed.
+def for_each_kind(
+    scores: Floats,
+    spam: Mask,
+    kinds: NDArray[np.intp],
+    senders: Sequence[int],
+    loss: float,
+    alone: bool,
+) -> list[tuple[float, float]]:
+    """If not signed, and if signed. `senders` counts those of ham; `alone` is for the body alone.
 
-    Out-of-fold ham is like the ham that was learned. A first newsletter is not: it scores between
-    the classes, the more so the less has been learned.
+    Held-out ham is like the ham that was learned, and a first newsletter is not. So the fewer
+    senders of a kind are known, the nearer to typical spam its threshold stays, or beyond it.
     """
-    share = min(0.37 + 6 / smaller_class, 0.7)
-    return min(max(share * typical_spam, 0.0), 0.27 + 60 / max(smaller_class, 430))
+    of_ham, of_spam, table = scores[~spam] + _ALONE_MORE * alone, scores[spam], []
+    typical = max(float(np.median(of_spam)), 0.0)
+    least = typical * (_ALONE_FLOOR if alone else _FLOOR) + _leeway(of_ham, of_spam, loss)
+    free = None if alone else least + typical * _CAUTION[0]
+    for kind, count in enumerate(senders):
+        needed = threshold(of_ham[kinds[~spam] == kind], of_spam, loss, len(of_ham), free)
+        if not alone and len(of_spam) >= 1000:  # Where the classes lie far apart, caution is cheap.
+            like = of_spam[kinds[spam] == kind]
+            share = _FREE_SHARE * min(_USUAL_LOSS / loss, 1)
+            needed = max(needed, float(np.quantile(like if len(like) >= 50 else of_spam, share)))
+        unknown = math.exp(-count / (_KNOWN_ALONE if alone else _KNOWN))
+        unsigned, signed = (least + typical * caution * unknown for caution in _CAUTION)
+        table.append((max(needed, unsigned), max(needed, signed)))
+    return table
+
+
+def _leeway(ham: Floats, spam: Floats, loss: float) -> float:
+    """How the setting moves a floor."""
+    span = max(float(np.median(spam) - np.median(ham)), 0.0)
+    return -0.15 * span * max(math.log10(loss / _USUAL_LOSS), -0.5)
 
 
 def log_odds(margins: Floats, spam: Mask, prior: float | None) -> tuple[float, float]:

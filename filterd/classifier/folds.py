@@ -1,5 +1,6 @@
 """Sharing examples out among folds, so that each can be scored by a model that has not seen it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from filterd.classifier.model import Example
 from filterd.classifier.table import Mask
 
 FOLDS = 5
+_LARGEST_SHARE = 1 / 3
 _FINGERPRINT_WORDS = 8
 
 
@@ -22,6 +24,24 @@ def families(examples: Sequence[Example]) -> NDArray[np.intp]:
         family = by_text.setdefault(_fingerprint(example) or example.key, number)
         numbers.append(by_key.setdefault(example.key, family))
     return np.array(numbers, np.intp)
+
+
+def by_sender(
+    examples: Sequence[Example], family: NDArray[np.intp], spam: Mask
+) -> NDArray[np.intp]:
+    """Families joined by sender, so that a score is that of a stranger's mail.
+
+    A sender of more than a third of a class stays in several: too little would be left.
+    """
+    sent = Counter((example.sender, example.spam) for example in examples)
+    most, first = np.bincount(spam, minlength=2) * _LARGEST_SHARE, dict[int, int]()
+    joined = [
+        first.setdefault(e.sender, number)
+        if e.sender and sent[e.sender, e.spam] <= most[int(e.spam)]
+        else number
+        for number, e in enumerate(examples)
+    ]
+    return np.array(joined, np.intp)[family]
 
 
 def assign_folds(family: NDArray[np.intp], spam: Mask) -> NDArray[np.intp]:

@@ -1,16 +1,27 @@
 """The fitted model: a table of token weights and a bias. Every kind is scored here, by numpy."""
 
+import json
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filterd.classifier.features.hashing import GROUP_COUNT, GROUP_SHIFT
-from filterd.classifier.features.tokens import TOKENIZER_VERSION, Tokens
-from filterd.classifier.senders import NO_SENDERS, Senders
+from filterd.classifier.estimate import Estimate
+from filterd.classifier.features.hashing import GROUP_COUNT, GROUP_SHIFT, HASH_MASK, Group
+from filterd.classifier.features.tokens import OPENING_TOKENS, TOKENIZER_VERSION, Tokens
+from filterd.classifier.kinds import traits_of
+from filterd.classifier.senders import Senders
 from filterd.classifier.table import Floats, Hashes
+from filterd.classifier.thresholds import (
+    FAMILIAR_HEADER,
+    IN_PART,
+    SECOND_LOOK,
+    SUSPECT_HEADER,
+    Reading,
+    Thresholds,
+)
 from filterd.config import MODEL_KINDS
 
 _MAGIC = b"filterd2"
@@ -18,6 +29,9 @@ _HEAD = struct.Struct("<8s4Q5d")
 _GROUP_STARTS = np.arange(GROUP_COUNT + 1, dtype=np.int64) << GROUP_SHIFT
 # The 3 keeps a group's only token from speaking for a whole group.
 _SCALE_BY_SIZE = (np.arange(1024) + 3.0) ** -0.5
+_SUBJECT_START, HEADER_START = _GROUP_STARTS[[Group.SUBJECT, Group.SENDER]].tolist()
+_LEAST_PADDING, _LEAST_TEXT, _LEAST_SUSPECT_TEXT = 90, 35, 5  # Tokens.
+_NO_SENDERS, _NO_ESTIMATE = Senders(), Estimate()
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +57,7 @@ class Model:
     kind: str
     ham: int
     spam: int
-    bias: float  # The threshold is in it: spam starts at margin 0.
+    bias: float  # The boldest threshold is in it: spam starts at margin 0.
     slope: float  # The log-odds of spam are slope * margin + offset.
     offset: float
     expected_ham_lost: float
@@ -51,7 +65,9 @@ class Model:
     hashes: Hashes  # Sorted, and never empty.
     weights: NDArray[np.float32]
     doubted: frozenset[bytes] = frozenset()  # The keys that the fit left out. Not stored.
-    senders: Senders = NO_SENDERS
+    senders: Senders = _NO_SENDERS
+    thresholds: Thresholds | None = None  # Without them, all mail has the one in the bias.
+    estimate: Estimate = _NO_ESTIMATE
 
     @classmethod
     def of(cls, kind: str, hashes: Hashes, weights: Floats, bias: float) -> "Model":
@@ -70,19 +86,51 @@ class Model:
 
     def contributions(self, tokens: Tokens) -> Floats:
         """Each token's share of the margin."""
-        places = self.hashes.searchsorted(tokens.hashes)
-        known = self.hashes.take(places, mode="clip") == tokens.hashes
         shares = self.values(tokens)
-        shares *= self.weights.take(places, mode="clip")
-        shares *= known
+        shares *= self._weights_of(tokens.hashes)
         return shares
 
     def margin(self, tokens: Tokens) -> float:
-        return float(self.contributions(tokens).sum()) + self.bias
+        return self.assess(tokens)[0]
 
-    def why(self, tokens: Tokens) -> str:
-        """What weighed besides the content, in one word; "" if nothing did."""
-        return "established" * self.senders.standing(tokens).is_established
+    def assess(self, tokens: Tokens) -> tuple[float, str]:
+        """The margin, and a word for what let it pass if that was not its content."""
+        shares, thresholds = self.contributions(tokens), self.thresholds
+        if not thresholds:
+            return float(shares.sum()) + self.bias, ""
+        split, traits = tokens.hashes.searchsorted(np.uint32(HEADER_START)), traits_of(tokens)
+        body = float(shares[:split].sum()) + thresholds.body_bias
+        header = float(shares[split:].sum()) + thresholds.header_bias
+        reading = Reading(body, header, traits, self.senders.standing(tokens, traits))
+        if (margin := thresholds.margin(reading)) >= 0:
+            return margin, ""
+        if header >= FAMILIAR_HEADER and not reading.standing.is_established:
+            # Good bulk mail ends in a short footer that reads like spam.
+            is_suspect = header >= SUSPECT_HEADER and not reading.standing.is_signed
+            body = self._after_padding(tokens, _LEAST_SUSPECT_TEXT if is_suspect else _LEAST_TEXT)
+            body += thresholds.body_bias - SECOND_LOOK
+            if (unpadded := thresholds.margin(reading._replace(body=body))) >= 0:
+                return unpadded * IN_PART, ""
+        return margin, thresholds.why(reading, self.estimate.unseen)
+
+    def _after_padding(self, tokens: Tokens, least: int) -> float:
+        """The body's score, were it to begin where its text stops looking like ham."""
+        text = np.frombuffer(tokens.text, "<u4")
+        if len(text) < _LEAST_PADDING + least:
+            return -math.inf
+        opening = text & HASH_MASK | Group.OPENING << GROUP_SHIFT
+        start = int((self._weights_of(text) + self._weights_of(opening)).cumsum().argmin()) + 1
+        if start < _LEAST_PADDING or len(text) - start < least:
+            return -math.inf
+        subject = tokens.hashes[(tokens.hashes >= _SUBJECT_START) & (tokens.hashes < HEADER_START)]
+        rest = np.unique(np.concatenate([text[start:], opening[start:][:OPENING_TOKENS], subject]))
+        return float(self._weights_of(rest) @ scaled_presence(rest))
+
+    def _weights_of(self, hashes: Hashes) -> NDArray[np.float32]:
+        places = self.hashes.searchsorted(hashes)
+        known = self.hashes.take(places, mode="clip") == hashes
+        weights: NDArray[np.float32] = self.weights.take(places, mode="clip") * known
+        return weights
 
     def probability(self, margin: float) -> float:
         return 0.5 + 0.5 * math.tanh((self.slope * margin + self.offset) / 2)
@@ -108,7 +156,18 @@ class Model:
             self.expected_spam_missed,
         )
         table = self.hashes.astype("<u4").tobytes() + self.weights.astype("<f4").tobytes()
-        return _HEAD.pack(_MAGIC, *sizes, *numbers) + table + self.senders.to_bytes()
+        senders = self.senders
+        domains = [one.astype("<u4") for one in (senders.listed, senders.kept, senders.barred)]
+        more = self.thresholds, self.estimate, senders.authserv, senders.source, *map(len, domains)
+        text = json.dumps(more).encode()
+        text += b" " * (-len(text) % 4)
+        pieces = [
+            _HEAD.pack(_MAGIC, *sizes, *numbers),
+            table,
+            len(text).to_bytes(4, "little"),
+            text,
+        ]
+        return b"".join(pieces + [one.tobytes() for one in domains])
 
     @classmethod
     def from_buffer(cls, data: memoryview) -> "Model":
@@ -117,10 +176,26 @@ class Model:
             raise ValueError("not a model of this version of filterd")
         _, kind, ham, spam, size, bias, slope, offset, lost, missed = _HEAD.unpack_from(data)
         table = _HEAD.size
-        if kind >= len(MODEL_KINDS) or not size or len(data) < table + 8 * size or len(data) % 4:
+        if kind >= len(MODEL_KINDS) or not size or len(data) < table + 8 * size:
             raise ValueError("the model is cut short or damaged")
         hashes = np.frombuffer(data, "<u4", size, table)
         weights = np.frombuffer(data, "<f4", size, table + 4 * size)
         numbers = ham, spam, bias, slope, offset, lost, missed
-        senders = Senders.from_buffer(data[table + 8 * size :])
-        return cls(MODEL_KINDS[kind], *numbers, hashes, weights, senders=senders)
+        model = cls(MODEL_KINDS[kind], *numbers, hashes, weights)
+        try:
+            return model._with_senders(data[table + 8 * size :])
+        except (ValueError, TypeError):
+            raise ValueError("the model is cut short or damaged") from None
+
+    def _with_senders(self, data: memoryview) -> "Model":
+        if not data:  # Formats 1 and 2 end at the weights.
+            return replace(self, estimate=Estimate(self.expected_ham_lost + 3 / (self.ham + 3)))
+        end = 4 + int.from_bytes(data[:4], "little")
+        thresholds, estimate, authserv, source, *sizes = json.loads(bytes(data[4:end]))
+        domains = np.split(np.frombuffer(data, "<u4", sum(sizes), end), np.cumsum(sizes[:-1]))
+        return replace(
+            self,
+            senders=Senders(authserv, source, *domains),
+            thresholds=thresholds and Thresholds(*thresholds),
+            estimate=Estimate(*estimate),
+        )

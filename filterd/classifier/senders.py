@@ -1,45 +1,49 @@
 """Who sent it: whether the site verified the From address, and how that domain stands."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from filterd.classifier.features.hashing import GROUP_SHIFT, Group
-from filterd.classifier.features.sender import VERIFIED
+from filterd.classifier.features.sender import FLAGS, SIGNED, VERIFIED
 from filterd.classifier.features.tokens import Tokens
+from filterd.classifier.kinds import Traits, traits_of
 from filterd.classifier.table import Hashes
 
 _BOUNDS = np.array([Group.RESULTS, Group.DOMAIN, Group.DOMAIN + 1], np.uint32) << GROUP_SHIFT
+_NONE = np.zeros(0, np.uint32)
 
 
 class Standing(NamedTuple):
-    is_verified: bool = False
-    is_established: bool = False  # Only if it is verified.
+    is_verified: bool
+    is_established: bool  # Only if it is verified.
+    is_signed: bool  # By DKIM, or established; and with nothing known against its domain.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Senders:
-    authserv: int  # The token of the site's own results; 0 if it has none.
-    established: Hashes  # Domain tokens, sorted.
+class Senders(NamedTuple):
+    """The tables hold domain tokens, sorted."""
 
-    def standing(self, tokens: Tokens) -> Standing:
+    authserv: int = 0  # The token of the site's own results; 0 if it has none.
+    source: str = ""  # A digest of the list that `listed` was made from.
+    listed: Hashes = _NONE
+    kept: Hashes = _NONE  # Established by the site's own ham.
+    barred: Hashes = _NONE  # Free-mail hosts, and those that sent more spam than ham.
+
+    def standing(self, tokens: Tokens, traits: Traits | None = None) -> Standing:
+        traits = traits or traits_of(tokens)
+        is_verified, is_signed, domain = self.evidence(tokens, traits)
+        if not (is_verified or is_signed) or traits.is_disguised or _holds(self.barred, domain):
+            return Standing(is_verified, False, False)
+        is_established = is_verified and (_holds(self.listed, domain) or _holds(self.kept, domain))
+        return Standing(is_verified, is_established, is_signed or is_established)
+
+    def evidence(self, tokens: Tokens, traits: Traits) -> tuple[bool, bool, int]:
+        """Whether it is verified, whether it is signed, and its domain token."""
         results, domain = claims(tokens)
-        if self.authserv | VERIFIED not in results:
-            return Standing()
-        return Standing(True, _holds(self.established, domain))
-
-    def to_bytes(self) -> bytes:
-        return self.authserv.to_bytes(4, "little") + self.established.astype("<u4").tobytes()
-
-    @classmethod
-    def from_buffer(cls, data: memoryview) -> "Senders":
-        """A model of the first release has none."""
-        table = np.frombuffer(data, "<u4")
-        return cls(int(table[:1].sum()), table[1:])
-
-
-NO_SENDERS = Senders(0, np.zeros(0, np.uint32))
+        if not self.authserv:  # A signature that nobody checks is still a reason for caution.
+            return False, traits.has_signature, domain
+        flags = next((token for token in results if token & ~FLAGS == self.authserv), 0)
+        return bool(flags & VERIFIED), bool(flags & SIGNED), domain
 
 
 def claims(tokens: Tokens) -> tuple[list[int], int]:

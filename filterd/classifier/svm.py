@@ -46,10 +46,11 @@ _HEADER_SCALES = {
     Group.HABIT: 1.9,
     Group.STRUCTURE: 0.1,
     Group.FAILURE: 0.7,
+    Group.APPEARANCE: 0.8,
 }
-TEXT = View(0.28, _TEXT_SCALES, cost=5, rarity=0.25, innocence=0.12, bayes=0.003)
-OPENING = View(0.22, _OPENING_SCALES, cost=1, rarity=0.5, innocence=1, bayes=0.003)
-HEADER = View(0.5, _HEADER_SCALES, cost=1, rarity=0.4, innocence=0.64, bayes=0)
+TEXT = View(0.3, _TEXT_SCALES, cost=5, rarity=0.25, innocence=0.12, bayes=0.003)
+OPENING = View(0.28, _OPENING_SCALES, cost=1, rarity=0.5, innocence=1, bayes=0.003)
+HEADER = View(0.42, _HEADER_SCALES, cost=1, rarity=0.4, innocence=0.64, bayes=0)
 
 _RATIO_POWER = 0.4
 _PSEUDO_COUNT = 0.5
@@ -80,15 +81,18 @@ class SvmFitter:
         self._shares = sum(view.share for view, *_ in self._views)
         self.reads_headers = any(view is HEADER for view, *_ in self._views)
 
-    def fit(self, rows: Mask) -> tuple[Floats, float, Floats]:
-        """Fitted on `rows`: a weight for each of `hashes`, the bias, and every example's score."""
-        weights, bias, scores = np.zeros(len(self.hashes)), 0.0, np.zeros(len(rows))
+    def fit(self, rows: Mask) -> tuple[Floats, Floats, Floats]:
+        """Fitted on `rows`: a weight for each of `hashes`, the bias, and every example's score.
+
+        The last two are in two parts, for the body and for the header.
+        """
+        weights, bias, scores = np.zeros(len(self.hashes)), np.zeros(2), np.zeros((len(rows), 2))
         for view, seen, scales, matrix in self._views:
             own, intercept = self._fit_view(view, scales, matrix[rows], rows)
-            share = view.share / self._shares
+            share, part = view.share / self._shares, int(view is HEADER)
             weights[seen] += share * own
-            bias += share * intercept
-            scores += share * (matrix @ own.astype(np.float32))
+            bias[part] += share * intercept
+            scores[:, part] += share * (matrix @ own.astype(np.float32))
         return weights, bias, scores + bias
 
     def _fit_view(

@@ -5,11 +5,28 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from filterd.classifier.features.hashing import BODY_GROUPS, GROUP_COUNT, GROUP_SHIFT, Group
+from filterd.classifier.features.hashing import (
+    BODY_GROUPS,
+    GROUP_COUNT,
+    GROUP_SHIFT,
+    Group,
+    pack,
+    regrouper,
+)
 from filterd.classifier.features.tokens import GROUP_SINCE, word_hashes
 from filterd.classifier.model import Example
 from filterd.classifier.table import Hashes, Mask
 from filterd.config import Settings
+
+# Anyone can write these. A reply earns trust by what it replies to: see filter/senders.py.
+_SIGNS_OF_A_REPLY = np.frombuffer(
+    pack([(Group.FIELD, "has:in-reply-to"), (Group.FIELD, "has:references")])
+    + pack([(Group.HABIT, "subject:reply")])
+    + regrouper(Group.SUBJECT)(pack([(Group.WORD, "re"), (Group.SHAPE, ":")])),
+    "<u4",
+)
+_SAMPLE, _FEWEST_SENDERS = 1000, 15
+_OF_SPAM, _OF_HAM = 0.4, 0.03
 
 
 class Vocabulary:
@@ -21,11 +38,29 @@ class Vocabulary:
         groups -= {group for group, since in GROUP_SINCE.items() if not _both_have(examples, since)}
         self._groups = np.array([group in groups for group in range(GROUP_COUNT)])
         english = settings.stop_words == ("english",)
-        self._stopped = word_hashes(ENGLISH_STOP_WORDS if english else settings.stop_words)
+        stopped = word_hashes(ENGLISH_STOP_WORDS if english else settings.stop_words)
+        self._stopped = np.concatenate([stopped, _SIGNS_OF_A_REPLY, _earlier_verdicts(examples)])
 
     def allows(self, hashes: Hashes) -> Mask:
         allowed: Mask = self._groups[hashes >> GROUP_SHIFT] & ~np.isin(hashes, self._stopped)
         return allowed
+
+
+def _earlier_verdicts(examples: Sequence[Example]) -> Hashes:
+    """Subject words and fields that much of the spam has, whoever sent it, and next to no ham.
+
+    Spammers agree on no such thing. An earlier filter wrote it, and new mail will not have it.
+    """
+    spam = list({e.sender: e for e in examples if e.spam and e.sender}.values())[:_SAMPLE]
+    ham = [example for example in examples if not example.spam][:_SAMPLE]
+    if len(spam) < _FEWEST_SENDERS or not ham:
+        return np.zeros(0, np.uint32)
+    hashes, counts = np.unique(np.concatenate([e.tokens.hashes for e in spam]), return_counts=True)
+    is_added = np.isin(hashes >> GROUP_SHIFT, (Group.SUBJECT, Group.FIELD))
+    common = hashes[is_added & (counts >= _OF_SPAM * len(spam))]
+    in_ham = np.sum([np.isin(common, example.tokens.hashes) for example in ham], axis=0)
+    rare: Hashes = common[in_ham <= _OF_HAM * len(ham)]
+    return rare
 
 
 def _both_have(examples: Sequence[Example], tokenizer: int) -> bool:

@@ -1,6 +1,7 @@
 """filterd status"""
 
 import json
+import math
 import os
 import sys
 import time
@@ -9,10 +10,14 @@ from collections.abc import Iterator, Sequence
 import click
 
 from filterd.admin.status import DAYS, Status, gather
+from filterd.classifier.model import Model
 from filterd.cli.common import iso_time, json_option, safe, with_settings
 from filterd.config import DAY, Settings
 
 USERS_SHOWN = 5
+_RATES = "ham_lost", "spam_missed"
+_VERIFIED = "verified by the site's own Authentication-Results"
+_UNVERIFIED = "not verified: too little of the mail learned has the site's Authentication-Results"
 _BLOCKS = "▁▂▃▄▅▆▇█"
 
 
@@ -44,6 +49,10 @@ def _fields(status: Status, settings: Settings) -> dict[str, object]:
             "is_behind": status.is_behind,
             "expected_ham_lost": site.model.expected_ham_lost,
             "expected_spam_missed": site.model.expected_spam_missed,
+            "ham_lost_bound": site.model.estimate.ham_lost_bound,
+            "later": dict(zip(_RATES, site.model.estimate.later, strict=False)) or None,
+            "unseen": [kind.name.lower() for kind in site.model.estimate.unseen],
+            "verifies_senders": bool(site.model.senders.authserv),
         }
     return {
         "ham": status.counts.ham if status.counts else None,
@@ -55,6 +64,7 @@ def _fields(status: Status, settings: Settings) -> dict[str, object]:
         "model": described,
         "days": [day._asdict() | {"day": iso_time(day.day * DAY)[:10]} for day in status.days],
         "problems": status.problems,
+        "warnings": status.warnings,
         "next": status.advice,
     }
 
@@ -72,8 +82,8 @@ def _lines(status: Status, settings: Settings) -> Iterator[tuple[str, str]]:
         behind = ", lacks the newest labels" * status.is_behind
         age = _age(site.header.fitted)
         yield "Model", f"{site.model.kind} {site.header.version}, {size}, {age} old{behind}"
-        lost, missed = site.model.expected_ham_lost, site.model.expected_spam_missed
-        yield "Expected", f"{lost:.2%} of ham lost, {missed:.1%} of spam missed (cross-validated)"
+        yield "Expected", _expected(site.model)
+        yield "Senders", _VERIFIED if site.model.senders.authserv else _UNVERIFIED
     else:
         yield "Model", "none: mail passes unscored"
     if status.counts:
@@ -83,10 +93,22 @@ def _lines(status: Status, settings: Settings) -> Iterator[tuple[str, str]]:
         yield "Left out", status.left_out
     yield "", ""
     yield from _charts(status)
-    if status.problems or status.advice:
+    if status.problems or status.warnings or status.advice:
         yield "", ""
     yield from (("Problem", problem) for problem in status.problems)
+    yield from (("Warning", warning) for warning in status.warnings)
     yield from (("Next", advice) for advice in status.advice)
+
+
+def _expected(model: Model) -> str:
+    estimate = model.estimate
+    lost = math.ceil(estimate.ham_lost_bound * 1000) / 1000
+    missed = max([model.expected_spam_missed, *estimate.later[1:]])
+    method = "held out by sender and by time" if estimate.later else "held out by sender"
+    method = method if estimate.senders else "cross-validated"
+    return (
+        f"at most {lost:.1%} of ham lost, about {max(missed, 0.001):.1%} of spam missed ({method})"
+    )
 
 
 def _users(status: Status) -> Iterator[str]:

@@ -128,6 +128,7 @@ class _Figures(Collector):
             yield _gauge("model_age_seconds", "Since the fit", time.time() - site.header.fitted)
             yield _gauge("model_size_bytes", "Of the site model", site.size)
             yield _gauge("expected_ham_lost_ratio", "Out of fold", model.expected_ham_lost)
+            yield _gauge("ham_lost_bound_ratio", "At 95% confidence", model.estimate.ham_lost_bound)
             yield _gauge("expected_spam_missed_ratio", "Out of fold", model.expected_spam_missed)
 
 

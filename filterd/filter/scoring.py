@@ -47,7 +47,7 @@ class Scorer:
         """Without `raw`, the message that a bounce encloses goes unrecognised."""
         self._message, self._model, self._common = message, model, common
         self._tokens = tokens = tokenize(message)
-        self._margin, self._why = model.margin(tokens), model.why(tokens)
+        self._margin, self._why = model.assess(tokens)
         self._provenance = Provenance(message, tokens, model.senders, raw, arrival)
         self._shared: dict[bool, Adjustment] = {}  # By whether the sender is known.
 

@@ -50,8 +50,11 @@ def _fit_site(store: Store, settings: Settings, before: SiteModel | None) -> Non
     ham, spam = (len({one.key for one in labels if one.spam is kind}) for kind in (False, True))
     model, left_out = None, list[Label]()
     if min(ham, spam) >= MINIMUM:
+        from filterd.classifier import established
         from filterd.classifier.consensus import fit_site
 
+        if before and before.model:
+            established.reuse(before.model.senders)
         model, left_out = fit_site(labels, settings)
         ham, spam = (model.ham, model.spam) if model else (ham, spam - len(left_out))
     if not model and store.replaced_a_lost_ledger and before:

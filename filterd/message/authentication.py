@@ -69,15 +69,24 @@ def read_results(value: str) -> Results:
 
 def verifies(fields: Iterable[Results], sender: str) -> bool:
     """Whether these fields, all under one id, hold a DKIM or DMARC pass for `sender`'s domain."""
+    domain = sender.rpartition("@")[2]
+    return bool(domain) and any(are_aligned(one.domain, domain) for one in _passes(fields))
+
+
+def is_signed(fields: Iterable[Results]) -> bool:
+    """By any domain: small senders leave the signing to their mailing service."""
+    return any(one.method == "dkim" for one in _passes(fields))
+
+
+def _passes(fields: Iterable[Results]) -> list[Result]:
     results: list[Result] = []
     for field in fields:
         # A checker writes once. Below the entry hop, a second word on its method is a forger's.
         told = set() if field.is_above else {result.method for result in results}
         results += [result for result in field.results if result.method not in told]
-    if not sender or any(result[:2] == ("dmarc", "fail") for result in results):
-        return False
-    domain = sender.rpartition("@")[2]
-    return any(one.outcome == "pass" and are_aligned(one.domain, domain) for one in results)
+    if any(result[:2] == ("dmarc", "fail") for result in results):
+        return []
+    return [result for result in results if result.outcome == "pass"]
 
 
 def by_id(fields: Sequence[Results]) -> dict[str, list[Results]]:

@@ -29,6 +29,7 @@ class Group:
     FAILURE = 12  # Failed SPF, DKIM or DMARC checks.
     RESULTS = 13  # These two get no weight: see sender.py.
     DOMAIN = 14
+    APPEARANCE = 15
 
 
 BODY_GROUPS = Group.WORD, Group.STEM, Group.SHAPE, Group.LINK, Group.OPENING

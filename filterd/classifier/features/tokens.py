@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from filterd.classifier.features.appearance import header_appearance, page_appearance
 from filterd.classifier.features.hashing import (
     GROUP_SHIFT,
     Feature,
@@ -28,9 +29,9 @@ from filterd.message.parsing import Message
 
 TOKENIZER_VERSION = 2
 # The tokenizer version that brought each group which the first one lacked.
-GROUP_SINCE: dict[int, int] = {}
+GROUP_SINCE = {Group.APPEARANCE: 2}
 
-_OPENING_TOKENS = 120
+OPENING_TOKENS = 120
 _FIRST_TOKENS, _LAST_TOKENS = 600, 200
 _SUBJECT_TOKENS = 60
 _MAX_PARTS = 12
@@ -49,6 +50,7 @@ _habit = verbatim(Group.HABIT)
 class Tokens:
     hashes: Hashes  # Sorted and unique.
     counts: NDArray[np.uint8]
+    text: bytes = b""  # The body's hashes in the order written. The ledger does not keep it.
 
     @property
     def groups(self) -> NDArray[np.uint8]:
@@ -78,7 +80,7 @@ def tokenize(message: Message) -> Tokens:
     if len(body) > 4 * (_FIRST_TOKENS + _LAST_TOKENS):
         body = body[: 4 * _FIRST_TOKENS] + body[-4 * _LAST_TOKENS :]
     packed = [reader[text] for reader, text in features]
-    packed += body, _as_opening(body[: 4 * _OPENING_TOKENS])
+    packed += body, _as_opening(body[: 4 * OPENING_TOKENS])
     packed.append(_as_subject(subject[: 4 * _SUBJECT_TOKENS]))
     packed.append(np.array(sender_tokens(message), _HASH).tobytes())
     every = np.frombuffer(bytearray().join(packed), _HASH)
@@ -89,7 +91,7 @@ def tokenize(message: Message) -> Tokens:
     np.not_equal(every[1:], every[:-1], out=is_edge[1:-1])
     edges = is_edge.nonzero()[0]
     starts = edges[:-1]
-    return Tokens(every[starts], _COUNTS.take(edges[1:] - starts, mode="clip"))
+    return Tokens(every[starts], _COUNTS.take(edges[1:] - starts, mode="clip"), body)
 
 
 def token_names(message: Message) -> dict[int, str]:
@@ -128,14 +130,15 @@ def _read(message: Message) -> tuple[list[str], list[str], list[Feature]]:
     for part, text in shown:
         if part.type == "text/html":
             page = read_html(text, MAX_TAGS // pages)
-            text = page.text
+            source, text = text, page.text
             if len(texts) < 3:
-                features += link_features(page)
+                features += link_features(page) + page_appearance(source, page)
                 features.append((_tags, " ".join(page.tags[:_MAX_TAG_NAMES])))
             if page.hides_text:
                 features.append((_structure, "html:hides-text"))
         texts.append(text)
     subject = without_spam_tag(message.header("subject"))[:300]
+    features += header_appearance("".join(message.headers("from")[:1])[:300], subject)
     if subject.isupper():
         features.append((_habit, "subject:capitals"))
     if subject[:3].lower() == "re:":

@@ -8,7 +8,7 @@ XFORWARD_ATTRIBUTES = ("NAME", "ADDR", "PORT", "PROTO", "HELO", "IDENT", "SOURCE
 
 _END = b"\r\n.\r\n"
 # Lenient: in front of its queue, Postfix passes on whatever spelling it has let through.
-_PATH = re.compile(r' *+(<(?>"(?:[^"\\]|\\.)*+"|.)*?>(?= |$)|[^< ][^ ]*)(.*)')
+_PATH = re.compile(r' *+(<(?>"(?>(?:[^"\\]|\\.)*)"|.)*?>(?= |$)|[^< ][^ ]*)(.*)')
 # The next hop could take these for the end of the command.
 _UNSAFE = re.compile(r"[\r\n\0]")
 
