@@ -21,7 +21,7 @@ _HEAVY_TAIL = 3  # The highest ham thin out this much more slowly than the upper
 # Floors, as shares of the typical spam's score: always; and more while a kind is unknown, if its
 # sender is not signed and if it is. That fades by a factor of e with each _KNOWN senders.
 _FLOOR, _ALONE_FLOOR, _CAUTION, _KNOWN = 0.08, 0.24, (0.32, 0.97), 15
-_ALONE_MORE, _KNOWN_ALONE = 0.11, 60
+_ALONE_MORE, _KNOWN_ALONE = 0.11, 150  # The body alone needs more room, and this many messages.
 
 
 def doubtful(scores: Floats, spam: Mask, plausible: Mask) -> Mask:
@@ -107,12 +107,13 @@ def for_each_kind(
     least = typical * (_ALONE_FLOOR if alone else _FLOOR) + _leeway(of_ham, of_spam, loss)
     free = None if alone else least + typical * _CAUTION[0]
     for kind, count in enumerate(senders):
-        needed = threshold(of_ham[kinds[~spam] == kind], of_spam, loss, len(of_ham), free)
+        ham = of_ham[kinds[~spam] == kind]
+        needed = threshold(ham, of_spam, loss, len(of_ham), free)
         if not alone and len(of_spam) >= 1000:  # Where the classes lie far apart, caution is cheap.
             like = of_spam[kinds[spam] == kind]
             share = _FREE_SHARE * min(_USUAL_LOSS / loss, 1)
             needed = max(needed, float(np.quantile(like if len(like) >= 50 else of_spam, share)))
-        unknown = math.exp(-count / (_KNOWN_ALONE if alone else _KNOWN))
+        unknown = math.exp(-min(count / _KNOWN, len(ham) / _KNOWN_ALONE if alone else math.inf))
         unsigned, signed = (least + typical * caution * unknown for caution in _CAUTION)
         table.append((max(needed, unsigned), max(needed, signed)))
     return table

@@ -18,7 +18,6 @@ from filterd.classifier.thresholds import (
     FAMILIAR_HEADER,
     IN_PART,
     SECOND_LOOK,
-    SUSPECT_HEADER,
     Reading,
     Thresholds,
 )
@@ -30,7 +29,7 @@ _GROUP_STARTS = np.arange(GROUP_COUNT + 1, dtype=np.int64) << GROUP_SHIFT
 # The 3 keeps a group's only token from speaking for a whole group.
 _SCALE_BY_SIZE = (np.arange(1024) + 3.0) ** -0.5
 _SUBJECT_START, HEADER_START = _GROUP_STARTS[[Group.SUBJECT, Group.SENDER]].tolist()
-_LEAST_PADDING, _LEAST_TEXT, _LEAST_SUSPECT_TEXT = 90, 35, 5  # Tokens.
+_LEAST_PADDING, _LEAST_TEXT = 90, 35  # Tokens. Good mail ends in a footer that reads like spam.
 _NO_SENDERS, _NO_ESTIMATE = Senders(), Estimate()
 
 
@@ -105,22 +104,19 @@ class Model:
         if (margin := thresholds.margin(reading)) >= 0:
             return margin, ""
         if header >= FAMILIAR_HEADER and not reading.standing.is_established:
-            # Good bulk mail ends in a short footer that reads like spam.
-            is_suspect = header >= SUSPECT_HEADER and not reading.standing.is_signed
-            body = self._after_padding(tokens, _LEAST_SUSPECT_TEXT if is_suspect else _LEAST_TEXT)
-            body += thresholds.body_bias - SECOND_LOOK
+            body = self._after_padding(tokens) + thresholds.body_bias - SECOND_LOOK
             if (unpadded := thresholds.margin(reading._replace(body=body))) >= 0:
                 return unpadded * IN_PART, ""
         return margin, thresholds.why(reading, self.estimate.unseen)
 
-    def _after_padding(self, tokens: Tokens, least: int) -> float:
+    def _after_padding(self, tokens: Tokens) -> float:
         """The body's score, were it to begin where its text stops looking like ham."""
         text = np.frombuffer(tokens.text, "<u4")
-        if len(text) < _LEAST_PADDING + least:
+        if len(text) < _LEAST_PADDING + _LEAST_TEXT:
             return -math.inf
         opening = text & HASH_MASK | Group.OPENING << GROUP_SHIFT
         start = int((self._weights_of(text) + self._weights_of(opening)).cumsum().argmin()) + 1
-        if start < _LEAST_PADDING or len(text) - start < least:
+        if start < _LEAST_PADDING or len(text) - start < _LEAST_TEXT:
             return -math.inf
         subject = tokens.hashes[(tokens.hashes >= _SUBJECT_START) & (tokens.hashes < HEADER_START)]
         rest = np.unique(np.concatenate([text[start:], opening[start:][:OPENING_TOKENS], subject]))
