@@ -1,11 +1,15 @@
 """Good bulk mail that nobody opens is learned, and nothing that only looks so."""
 
 import time
+from collections import Counter
 
 import pytest
 
 from filterd.admin.labels import LearnRequest, LearnRun, erase
+from filterd.classifier.labels import sender_of
 from filterd.mailbox import maildir as maildirs
+from filterd.message.parsing import parse
+from tests.support.corpora import corpus
 from tests.support.daemon import Daemon, wait_until
 from tests.support.maildirs import DAY, Maildir, stamped
 from tests.support.mailstack import ALICE
@@ -94,10 +98,25 @@ def test_they_are_learned_as_days_pass_and_opened_only_then(site, box, monkeypat
 def test_what_was_taken_back_stays_so(site, box, how):
     train(site)
     mails = numbers(box, ESTABLISHED, "Trash", (1, *AGES))
-    assert site.scan(box.root, ALICE).changed == 3
+    assert site.scan(box.root, ALICE).total("labelled") == 3
     erase(site.settings, ALICE) if how == "purge" else site.store.ledger.set_undone(True, 3)
     site.scan(box.root.rename(box.root.with_name("moved")), ALICE, int(time.time()) + 20 * DAY)
     assert learned(site, mails) == []
+
+
+@sqlite_only
+@pytest.mark.parametrize(("flags", "days"), [("", 20), ("S", 0)])
+def test_an_undone_label_is_not_given_again_by_the_other_rule(site, box, flags, days):
+    def scan(flags, days):
+        for path in box.files():
+            box.flag(path, flags)
+        return site.scan(box.root, ALICE, int(time.time()) + days * DAY).changed
+
+    train(site)
+    numbers(box, SHOP, ages=(4, 8, 12))
+    assert scan(flags, days) == 3
+    site.store.ledger.set_undone(True, 3)
+    assert scan("S", 20) == 0
 
 
 @sqlite_only
@@ -110,7 +129,24 @@ def test_a_first_import_waits_for_the_model_that_verifies(site, box):
 
 
 @sqlite_only
-def test_so_does_the_daemon(site, box):
+def test_real_campaigns_are_learned_unread_and_deleted_phishing_is_not(site, box):
+    def put(pattern, folder, flags, limit=None):
+        mails = [path.read_bytes() for path in sorted(corpus("today").glob(pattern))[:limit]]
+        for raw in mails:
+            box.add(raw, folder, flags, days_old=30)
+        return mails
+
+    put("talk/ham/*", "", "S", 60)
+    put("phishing/spam/202[234]*", "Junk", "S", 60)
+    unread, deleted = put("campaigns/ham/*", "", None), put("phishing/spam/202[56]*", "Trash", "")
+    LearnRun(site.store, site.settings, LearnRequest([], [str(box.root)]), print).carry_out()
+    senders = Counter(sender_of(parse(unread[n])) for n in learned(site, unread, ""))
+    assert len(senders) >= 20 and max(senders.values()) == 3
+    assert learned(site, deleted, "") == []
+
+
+@sqlite_only
+def test_the_daemon_scans_again_once_it_has_a_model(site, box):
     fill(box)
     mails = numbers(box, SHOP)
     with Daemon(site.settings.state, "--watch", box.root, doors=["spamd"]):
