@@ -157,7 +157,7 @@ class Walk:
         """Where the next boundary line starts and ends, and whether it is the closing one."""
         while self._false_boundaries and (at := self._find(delimiter, at, end)) >= 0:
             if rest := _BOUNDARY_END.match(self._raw, at + len(delimiter), end):
-                return at, rest.end(), bool(rest[1])
+                return at - (self._raw[at - 1 : at] == b"\r"), rest.end(), bool(rest[1])
             self._false_boundaries -= 1
             at += 1
         return None

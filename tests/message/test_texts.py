@@ -156,3 +156,8 @@ def test_a_bounce_that_returns_only_the_header_gives_its_subject():
 
 def test_encoded_messages_past_the_limit_are_read_as_text():
     assert "Subject:" in words(multipart([encoded(INNER)] * 3))
+
+
+def test_an_empty_part_is_empty_whatever_its_line_ends():
+    raw = b"Content-Type: multipart/mixed; boundary=b\n\n--b\nContent-Type: text/html\n\n\n--b--\n"
+    assert parse(raw).texts == parse(raw.replace(b"\n", b"\r\n")).texts == []
