@@ -8,13 +8,14 @@ from rich.table import Table
 from rich.text import Text
 
 from filterd.classifier.labels import Label
+from filterd.classifier.thresholds import ESTABLISHED, UNSURE
 from filterd.cli.common import local_time, safe, warn
 from filterd.cli.history import label_fields
 from filterd.config import Settings
 from filterd.errors import FilterdError
 from filterd.filter.pipeline import Pipeline
 from filterd.filter.scoring import Explanation
-from filterd.filter.verdict import KNOWN_SENDER, UNSURE, WRITTEN_TO, Verdict
+from filterd.filter.verdict import KNOWN_SENDER, WRITTEN_TO, Verdict
 from filterd.mailbox.paths import Mail
 from filterd.message.address import Identity
 from filterd.message.key import message_key
@@ -122,7 +123,7 @@ class Explainer:
 _WHY = {
     KNOWN_SENDER: "known sender, so its content alone cannot junk it: {}",
     WRITTEN_TO: "the score is lowered for {}",
-    "established": "the score is lowered for a verified sender at an established domain",
+    ESTABLISHED: "the score is lowered for a verified sender at an established domain",
     UNSURE: "not sure, so it passes: filterd has learned too little good mail of this kind",
 }
 _LIVE = "the live model includes it"

@@ -89,6 +89,7 @@ class Result:
     spam_words: tuple[Word, ...]
     ham_words: tuple[Word, ...]
     doubted: Sequence[Scored]
+    warnings: Sequence[str]  # Of what a test on this mail cannot show.
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,12 +104,15 @@ class Outcome:
 
 
 def measure_all(plans: Sequence[Experiment], kinds: Sequence[Settings]) -> list[Outcome]:
-    """The worst first. Each has the doubted labels of the first plan, which tests the most."""
+    """The worst first. Each has the doubts and warnings of the first plan, the fullest."""
     outcomes: list[Outcome] = []
     for plan in plans:
         results = [measure(plan, settings) for settings in kinds]
         fullest = outcomes[0].results if outcomes else results
-        results = [replace(r, doubted=f.doubted) for r, f in zip(results, fullest, strict=True)]
+        results = [
+            replace(result, doubted=full.doubted, warnings=full.warnings)
+            for result, full in zip(results, fullest, strict=True)
+        ]
         outcomes.append(Outcome(plan, results))
     return sorted(outcomes, key=lambda outcome: -outcome.harm)
 
@@ -117,7 +121,8 @@ def measure(plan: Experiment, settings: Settings) -> Result:
     models = [_fit(split.train, settings) for split in plan.splits]
     spam_words, ham_words = _telling_words(plan.learned, models)
     scores = _score(plan.splits, models)
-    return Result(settings.model, scores, spam_words, ham_words, scores.doubted)
+    warnings = list(max(models, key=lambda model: model.ham).estimate.warnings())
+    return Result(settings.model, scores, spam_words, ham_words, scores.doubted, warnings)
 
 
 def learning_curve(plan: Experiment, settings: Settings, whole: Scores) -> list[Scores]:

@@ -31,6 +31,7 @@ def of_outcomes(outcomes: Sequence[Outcome], notes: Sequence[str]) -> Summary:
     """Led by the first."""
     plan, results = outcomes[0].plan, outcomes[0].results
     notes = [*notes, *(note for outcome in outcomes for note in outcome.plan.notes)]
+    notes += [f"Warning: {warning}." for warning in results[0].warnings]
     if plan.leaked:
         notes.append(
             f"Test messages that are in the training set too: {plan.leaked:,}. "

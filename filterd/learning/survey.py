@@ -10,13 +10,15 @@ from typing import NamedTuple
 from filterd.classifier.features.tokens import Tokens, tokenize
 from filterd.classifier.labels import MANY, MINIMUM, sender_of
 from filterd.classifier.overlay import EMPTY
+from filterd.classifier.thresholds import UNSURE
 from filterd.errors import InputError, StoreError
-from filterd.filter.verdict import SPAM_SCORE, UNSURE
+from filterd.filter.verdict import SPAM_SCORE
 from filterd.learning.history import SURE_HAM_BELOW, History
 from filterd.mailbox.folders import Role
 from filterd.mailbox.interface import Folder, Item, Mailbox
 from filterd.message.parsing import Message, parse
 from filterd.message.stamp import header_end
+from filterd.message.wrapping import as_learned
 from filterd.store.connection import Store
 from filterd.store.index import fingerprint
 
@@ -77,7 +79,7 @@ class Survey:
                 yield self.mailbox.fetch(item).raw
 
     def _scores(self, items: Sequence[Item]) -> list[float]:
-        scores = (self.score(tokenize(parse(raw))) for raw in self._read_some(items, _SCORED))
+        scores = (self.score(tokenize(as_learned(raw))) for raw in self._read_some(items, _SCORED))
         return [score for score in scores if score is not None]
 
     def is_crowd(self, junk: bool, crossed: Sequence[Sighting]) -> bool:
