@@ -1,33 +1,40 @@
 """How much spam is still caught when it is disguised or padded?
 
-    python -m benchmarks.disguises
+    python -m benchmarks.disguises [--trec TREC_FOLDER] [TASK]...
 
-It learns four fifths of the SpamAssassin corpus, then rewrites each spam of the other fifth in
-every way below, keeping its header. It exits 1 if a way marked * costs more than five points.
+It learns an accuracy task's mail, then rewrites the task's test spam in every way below. It exits
+1 if a disguise costs more than five points of the catch, or padding or a forgery more than ten.
 """
 
+import argparse
 import base64
 import html
 import random
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
+from benchmarks.tasks import load
 from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.fitting import fit
+from filterd.classifier.labels import sender_of
 from filterd.classifier.model import Example
 from filterd.config import Settings
 from filterd.message.html import read_html
 from filterd.message.key import message_key
 from filterd.message.parsing import parse
-from tests.support.corpora import sa_mixed
+from filterd.message.replies import is_list_post
+from filterd.message.stamp import without_mbox_line
 
-ALLOWED_DROP = 5.0
+MOST_SPAM = 400
 PADDING_WORDS = 200
 
 # Links are left alone, since a disguised one would not work.
 _LINK_OR_WORD = re.compile(r"\S*(?:://|www\.|@)\S*|\b([A-Za-z]{4,})\b")
 _CONTENT_FIELD = re.compile(rb"^Content-(?:Type|Transfer-Encoding):.*\n(?:[ \t].*\n)*", re.I | re.M)
+_SUBJECT = re.compile(rb"^Subject:.*\n(?:[ \t].*\n)*", re.I | re.M)
+_RESULTS = re.compile(rb"^Authentication-Results:.*\n(?:[ \t].*\n)*", re.I | re.M)
 _DIGITS = str.maketrans("aeiosAEIOS", "4310543105")
 _CYRILLIC = str.maketrans("aceopxyABCEHKMOPTX", "асеорхуАВСЕНКМОРТХ")
 # 20 MB once encoded.
@@ -97,36 +104,67 @@ def header_of(raw: bytes) -> bytes:
     return _CONTENT_FIELD.sub(b"", raw.replace(b"\r\n", b"\n").partition(b"\n\n")[0] + b"\n")
 
 
-def main() -> int:
-    train, test = ([(path.read_bytes(), spam) for path, spam in mails] for mails in sa_mixed())
-    examples = [Example(tokenize(parse(raw)), spam, message_key(raw)) for raw, spam in train]
-    models = [fit(examples, Settings(body_only=body_only)) for body_only in (False, True)]
-    ham_words = [word for raw, spam in train if not spam for word in visible_text(raw).split()]
-    dice = random.Random(0)
+def copied(header: bytes, ham: bytes) -> bytes:
+    """A good message's header. The subject stays the spam's, as do the site's own results."""
+    rest = _RESULTS.sub(b"", _SUBJECT.sub(b"", header_of(without_mbox_line(ham))))
+    return b"".join([*_RESULTS.findall(header), rest, *_SUBJECT.findall(header)])
+
+
+def as_reply(header: bytes) -> bytes:
+    fields = b"In-Reply-To: <1@x.example>\nReferences: <1@x.example>\nSubject: Re:"
+    return re.sub(rb"(?im)^Subject:", fields, header, count=1)
+
+
+def example(raw: bytes, spam: bool) -> Example:
+    message = parse(raw)
+    facts = message_key(raw), sender_of(message)
+    return Example(tokenize(message), spam, *facts, delivered=message.delivered)
+
+
+def catches(task: str, trec_folder: Path | None) -> dict[str, float]:
+    train, test = load(task, trec_folder)
+    model = fit([example(path.read_bytes(), spam) for path, spam in train], Settings())
+    hams = [path.read_bytes() for path, spam in train if not spam]
+    words, dice = " ".join(map(visible_text, hams)).split(), random.Random(0)
+    paths = [path for path, spam in test if spam]
     spams = [
-        (header_of(raw), visible_text(raw), dice.sample(ham_words, PADDING_WORDS))
-        for raw, spam in test
-        if spam
+        (header_of(raw), visible_text(raw), dice.sample(words, PADDING_WORDS))
+        for raw in map(Path.read_bytes, dice.sample(paths, min(len(paths), MOST_SPAM)))
     ]
 
-    def caught(way: Way) -> list[float]:
-        tokens = [tokenize(parse(header + way(text, ham))) for header, text, ham in spams]
-        return [100 * sum(model.margin(t) >= 0 for t in tokens) / len(tokens) for model in models]
+    def caught(mails: Iterable[bytes]) -> float:
+        return 100 * sum(model.margin(tokenize(parse(raw))) >= 0 for raw in mails) / len(spams)
 
-    print(f"{'% of spam caught':28}{'default':>9} {'body_only':>9}")
-    plain, failed = caught(lambda text, _: part(text)), False
-    print(f"{'as it is':28}{plain[0]:9.1f} {plain[1]:9.1f}")
-    for name, way in (DISGUISES | PADDINGS).items():
-        rates = caught(way)
-        held = [name != "ham words before", name in DISGUISES]
-        print(
-            f"{name:28}",
-            *(f"{r:9.1f}{'*' if h else ' '}" for r, h in zip(rates, held, strict=True)),
-            sep="",
-        )
-        failed |= any(
-            h and p - r > ALLOWED_DROP for h, p, r in zip(held, plain, rates, strict=True)
-        )
+    ways: dict[str, Way] = {"as plain text": lambda text, _: part(text)}
+    rates = {
+        name: caught(header + way(text, padding) for header, text, padding in spams)
+        for name, way in (ways | DISGUISES | PADDINGS).items()
+    }
+    posts = [raw for raw in hams if is_list_post(parse(raw))]
+    forgeries: dict[str, Callable[[bytes], bytes]] = {
+        "header of a list post": lambda header: copied(header, dice.choice(posts)),
+        "header of any ham": lambda header: copied(header, dice.choice(hams)),
+        "made-up reply": as_reply,
+    }
+    return rates | {
+        name: caught(forge(header) + part(text) for header, text, _ in spams)
+        for name, forge in forgeries.items()
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tasks", nargs="*", metavar="TASK", default=["list-time", "sa-mixed"])
+    parser.add_argument("--trec", type=Path, help="the trec07p folder")
+    arguments = parser.parse_args()
+    columns, failed = [catches(task, arguments.trec) for task in arguments.tasks], False
+    print(f"{'% of spam caught':28}", *(f"{task:>12} " for task in arguments.tasks))
+    for name in columns[0]:
+        allowed = 5 if name in DISGUISES else 10
+        misses = [rates["as plain text"] - rates[name] > allowed for rates in columns]
+        cells = zip(columns, misses, strict=True)
+        print(f"{name:28}", *(f"{rates[name]:12.1f}{' !'[miss]}" for rates, miss in cells))
+        failed |= any(misses)
     return int(failed)
 
 

@@ -13,6 +13,7 @@ from filterd.classifier.table import Floats, Mask
 from filterd.config import DAY
 
 _SAMPLE = 1000  # Of each class.
+_TRIALS_OF_A_SENDER = 10
 _FEWEST_LATER = 10
 _LATER_SHARE = 0.2
 
@@ -31,6 +32,12 @@ def later(examples: Sequence[Example], spam: Mask) -> Mask:
 def error_rates(margins: Floats, spam: Mask) -> tuple[float, float]:
     """Ham lost, and spam missed."""
     return float((margins[~spam] >= 0).mean()), float((margins[spam] < 0).mean())
+
+
+def ham_trials(examples: Sequence[Example]) -> int:
+    """One sender's messages pass or fail together, so only a few of them count as evidence."""
+    sent = Counter(example.sender for example in examples if not example.spam)
+    return sent.pop(0, 0) + sum(min(count, _TRIALS_OF_A_SENDER) for count in sent.values())
 
 
 def upper_bound(lost: float, ham: int) -> float:

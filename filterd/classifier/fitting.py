@@ -39,9 +39,8 @@ def fit(examples: Sequence[Example], settings: Settings) -> Model:
     training = TrainingSet(examples, spam, settings)
     model, tests, believed = fit_kind(training, settings, Vocabulary(examples, settings))
     (lost, missed), *later = (estimating.error_rates(*test) for test in tests)
-    bound = estimating.upper_bound(
-        max([lost, *(rates[0] for rates in later)]), (~tests[0][1]).sum()
-    )
+    trials = min(int((~tests[0][1]).sum()), estimating.ham_trials(examples))
+    bound = estimating.upper_bound(max([lost, *(rates[0] for rates in later)]), trials)
     is_mail = any(example.sender for example in examples)
     senders = training.ham_senders(believed) if is_mail else []
     return replace(

@@ -16,7 +16,9 @@ from filterd.classifier.senders import Senders
 from filterd.classifier.table import Floats, Hashes
 from filterd.classifier.thresholds import (
     FAMILIAR_HEADER,
+    FAMILIAR_SENDER,
     IN_PART,
+    LEAST_BODY,
     SECOND_LOOK,
     Reading,
     Thresholds,
@@ -49,6 +51,14 @@ def scaled_presence(hashes: Hashes) -> Floats:
     starts = hashes.searchsorted(_GROUP_STARTS)
     sizes = starts[1:] - starts[:-1]
     return _SCALE_BY_SIZE.take(sizes, mode="clip").repeat(sizes)
+
+
+def _may_be_padded(tokens: Tokens, shares: Floats, reading: Reading) -> bool:
+    """Long, and from a stranger. People who write here often may end on an advert."""
+    if reading.header < FAMILIAR_HEADER or len(tokens.text) < 4 * (_LEAST_PADDING + _LEAST_TEXT):
+        return False
+    is_familiar = shares[tokens.groups == Group.SENDER].sum() < FAMILIAR_SENDER
+    return not (is_familiar or reading.standing.is_established)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -103,8 +113,8 @@ class Model:
         reading = Reading(body, header, traits, self.senders.standing(tokens, traits))
         if (margin := thresholds.margin(reading)) >= 0:
             return margin, ""
-        if header >= FAMILIAR_HEADER and not reading.standing.is_established:
-            body = self._after_padding(tokens) + thresholds.body_bias - SECOND_LOOK
+        if _may_be_padded(tokens, shares, reading):
+            body = max(self._after_padding(tokens) + thresholds.body_bias - SECOND_LOOK, LEAST_BODY)
             if (unpadded := thresholds.margin(reading._replace(body=body))) >= 0:
                 return unpadded * IN_PART, ""
         return margin, thresholds.why(reading, self.estimate.unseen)
@@ -112,8 +122,6 @@ class Model:
     def _after_padding(self, tokens: Tokens) -> float:
         """The body's score, were it to begin where its text stops looking like ham."""
         text = np.frombuffer(tokens.text, "<u4")
-        if len(text) < _LEAST_PADDING + _LEAST_TEXT:
-            return -math.inf
         opening = text & HASH_MASK | Group.OPENING << GROUP_SHIFT
         start = int((self._weights_of(text) + self._weights_of(opening)).cumsum().argmin()) + 1
         if start < _LEAST_PADDING or len(text) - start < _LEAST_TEXT:

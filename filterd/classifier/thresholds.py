@@ -17,6 +17,8 @@ _DOUBT_BELOW = 0.11  # From this far under the boldest threshold, mail is a clos
 _CLOSE_CALL = 0.35  # The margins, from 0 down, that close calls are spread over.
 IN_PART = 0.1  # Scales the margin of a verdict on part of a message, which makes it a close call.
 SECOND_LOOK = 0.14  # What the text after padding must score beyond the threshold.
+LEAST_BODY = -0.15  # A long text counts for no more than this, under a stranger's header.
+FAMILIAR_SENDER = -0.02  # The sender's tokens weigh less than this if the site has its ham.
 
 
 class Reading(NamedTuple):

@@ -123,7 +123,9 @@ def test_lopsided_classes(hams, spams):
 @pytest.mark.parametrize("strays", [1, 2, 15])
 def test_spam_left_in_the_inbox_does_not_spoil_the_threshold(strays):
     missed = [example(spam(n), False) for n in range(1000, 1000 + strays)]
-    assert_sorts_new_mail(fit(examples(200, 200) + missed, Settings()))
+    model = fit(examples(200, 200) + missed, Settings())
+    assert (margins(model, ham) < 0).all()
+    assert (margins(model, spam) >= 0).mean() > 0.9  # Those too mild to doubt may cost a little.
 
 
 def test_copies_of_a_text_share_a_fold():

@@ -148,6 +148,13 @@ def test_text_agrees_with_another_parsers_expectations():
             "from [10.0.0.1] (unknown [IPv6:2001:db8::1]) by mx",
             Hop("[10.0.0.1]", "", "2001:db8::1"),
         ),
+        (
+            "from b.example ([192.0.2.1]) by mx (Exim 4.96)",
+            Hop("b.example", "b.example", "192.0.2.1"),
+        ),
+        ("from [203.0.113.5] (helo=[192.168.1.7]) by mx", Hop("[192.168.1.7]", "", "203.0.113.5")),
+        ("from a (a [100.64.0.9]) by mx", None),
+        ("from a.prod.outlook.com (2603:10a6:20b:1::1) by b.prod.outlook.com with HTTPS", None),
         ("from localhost (localhost [127.0.0.1]) by mx", None),
         ("from a (a [IPv6:::1]) by mx", None),
         ("from a (a [172.16.0.9]) by mx", None),
