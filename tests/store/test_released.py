@@ -1,7 +1,7 @@
 """States and backups as each released format wrote them, from model-written mail. Never remake one.
 
 Each holds: run 1, 22 ham and 22 spam for the site; run 2, alice's Maildir with one ham and one
-junked newsletter; run 3, a wrong label, undone.
+junked newsletter; run 3, a wrong label, undone. From format 3, she has also written to Pat.
 """
 
 import shutil
@@ -19,7 +19,7 @@ from filterd.store import reports
 from filterd.store.connection import open_store
 from filterd.store.ledger import Run
 from tests.store.slipped import write_mailboxes
-from tests.support.mail import ham, newsletter, spam
+from tests.support.mail import compose, ham, newsletter, spam
 from tests.support.maildirs import Maildir
 from tests.support.site import Site
 
@@ -53,6 +53,19 @@ def test_its_backup_restores(release, state, database):
     settings = load_settings(state=str(state), database=database)
     restore(settings, release / "backup", force=False)
     assert_whole(settings)
+
+
+@pytest.mark.parametrize("release", RELEASED[2:], ids=lambda path: path.name)
+def test_its_known_senders_last(release, state):
+    shutil.copytree(release / "state", state)
+    settings = load_settings(state=str(state))
+    letter = compose("pat@supplier.example", "Lunch", "tomorrow at the station", "letter")
+    with open_store(settings) as store:
+        site = Site(settings, store)
+        assert site.verdict(letter, "alice").why == "written-to"
+        site.learn([ham(5)], False, "alice")
+        site.refit()
+        assert site.verdict(letter, "alice").why == "written-to"
 
 
 @pytest.mark.parametrize("release", RELEASED[:2], ids=lambda path: path.name)
