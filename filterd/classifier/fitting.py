@@ -156,11 +156,11 @@ def _thresholds(
 ) -> Thresholds:
     both = np.array([(one.score, one.body - one.prior) for one in readings])[counted]
     known = training.spam[counted], training.kinds[counted], training.ham_senders(believed), loss
-    return Thresholds(
-        calibration.for_each_kind(both[:, 0], *known, alone=False),
-        calibration.for_each_kind(both[:, 1], *known, alone=True),
-        *bias.tolist(),
-    )
+    whole = calibration.for_each_kind(both[:, 0], *known, alone=False)
+    body = calibration.for_each_kind(both[:, 1], *known, alone=True)
+    if not any(example.sender for example in training.examples):  # Bodies are all that there is.
+        whole = np.maximum(whole, body).tolist()
+    return Thresholds(whole, body, *bias.tolist())
 
 
 def _has_both(some: Mask, spam: Mask) -> bool:

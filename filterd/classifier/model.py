@@ -57,8 +57,9 @@ def _may_be_padded(tokens: Tokens, shares: Floats, reading: Reading) -> bool:
     """Long, and from a stranger. People who write here often may end on an advert."""
     if reading.header < FAMILIAR_HEADER or len(tokens.text) < 4 * (_LEAST_PADDING + _LEAST_TEXT):
         return False
-    is_familiar = shares[tokens.groups == Group.SENDER].sum() < FAMILIAR_SENDER
-    return not (is_familiar or reading.standing.is_established)
+    sender = shares[tokens.groups == Group.SENDER]
+    is_stranger = len(sender) > 0 and sender.sum() >= FAMILIAR_SENDER
+    return bool(is_stranger) and not reading.standing.is_established
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -12,6 +12,7 @@ from filterd.classifier.features.hashing import BODY_GROUPS, GROUP_SHIFT, Group
 from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.fitting import fit
 from filterd.classifier.folds import assign_folds, families
+from filterd.classifier.labels import sender_of
 from filterd.classifier.model import Example, Model
 from filterd.config import MODEL_KINDS, Settings
 from filterd.message.key import message_key
@@ -22,7 +23,7 @@ EVERY_KIND = pytest.mark.parametrize("kind", MODEL_KINDS)
 
 
 def example(raw, is_spam):
-    return Example(tokenize(parse(raw)), is_spam, message_key(raw))
+    return Example(tokenize(message := parse(raw)), is_spam, message_key(raw), sender_of(message))
 
 
 def examples(hams, spams):
@@ -122,7 +123,7 @@ def test_lopsided_classes(hams, spams):
 
 @pytest.mark.parametrize("strays", [1, 2, 15])
 def test_spam_left_in_the_inbox_does_not_spoil_the_threshold(strays):
-    missed = [example(spam(n), False) for n in range(1000, 1000 + strays)]
+    missed = [example(spam(n), False) for n in range(300, 300 + strays)]
     model = fit(examples(200, 200) + missed, Settings())
     assert (margins(model, ham) < 0).all()
     assert (margins(model, spam) >= 0).mean() > 0.9  # Those too mild to doubt may cost a little.

@@ -100,6 +100,16 @@ def test_someone_who_often_writes_may_end_on_an_advert(monkeypatch):
     assert junked(model, articles) > 0
 
 
+def test_mail_with_no_header_loses_no_more_ham_for_it():
+    train, test = (
+        [(b"\n" + visible_text(path.read_bytes()).encode(), spam) for path, spam in mails[::step]]
+        for mails, step in zip(TASKS["sa-mixed"](), (3, 1), strict=True)
+    )
+    model = fit([example(*mail) for mail in train], Settings())
+    assert junked(model, [raw for raw, spam in test if not spam]) <= 0.002
+    assert junked(model, [raw for raw, spam in test if spam]) > 0.6
+
+
 def test_a_made_up_reply_gains_nothing():
     spams, model = task("list-time")[2], model_of("list-time")
     replies = [as_reply(raw) for raw in spams]

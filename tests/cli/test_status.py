@@ -28,3 +28,10 @@ def test_a_damaged_ledger_is_reported_and_stops_no_mail(filterd, trained):
     assert "is damaged" in filterd("status", exits=74).out
     assert "restore" in filterd("learn", "--ham", stdin=ham(0), exits=74).err
     assert "X-Spam-Flag: YES" in filterd("filter", stdin=spam(0)).out
+
+
+def test_it_gives_a_bound_and_names_the_good_mail_that_it_has_yet_to_see(filterd, trained):
+    screen, model = filterd("status").out, filterd.json("status")[0]["model"]
+    assert model["expected_ham_lost"] == 0 < model["ham_lost_bound"]
+    assert "at most" in screen and " 0.0%" not in screen
+    assert "html" in model["unseen"] and "password resets" in screen

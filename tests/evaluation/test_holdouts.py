@@ -120,3 +120,7 @@ def test_an_option_asks_for_one_random_test(evaluate, drifting, option):
 def test_the_ledger_is_held_out_in_the_same_ways(evaluate, filterd, drifting):
     filterd("learn", "--no-sync", *drifting[:4])
     assert {one["by"] for one in evaluate.json()["holdouts"]} == {"sender", "time"}
+
+
+def test_it_warns_of_the_good_mail_that_the_test_lacks(evaluate, drifting):
+    assert any("password resets" in note for note in evaluate.json(*drifting)["notes"])
