@@ -74,6 +74,7 @@ class Settings(Struct, frozen=True):
     redirect_to: str = ""
     reject_score: Annotated[float, Meta(ge=5.0, le=9.9)] = 9.0
     header_prefix: str = DEFAULT_PREFIX
+    upstream_filter: Literal["", "rspamd", "spamassassin"] = ""
     authserv_id: str = ""
     established_domains: str = ""
     rules: tuple[Rule, ...] = ()
