@@ -16,6 +16,7 @@ from filterd.errors import StoreError
 from filterd.filter.scoring import Explanation, Scorer
 from filterd.filter.verdict import Judgement, Policy, Score, Verdict
 from filterd.message.address import Identity
+from filterd.message.aliases import original_recipient
 from filterd.message.key import message_key
 from filterd.message.parsing import Message, parse
 from filterd.message.submission import AS_RECEIVED, Arrival
@@ -69,8 +70,9 @@ class Pipeline:
         else:
             scorer = Scorer(message, model, self._overlay(SITE), raw, arrival)
             scores = [scorer.score(self._personal(one), one) for one in recipients]
+        alias = original_recipient(message) if arrival.is_expanded else ""
         verdicts = tuple(
-            self._policy.decide(message, recipient, scored)
+            self._policy.decide(message, recipient, scored, alias=alias)
             for recipient, scored in zip(recipients, scores, strict=True)
         )
         message_id = "".join(message.headers("message-id")[:1])[:200]

@@ -24,12 +24,18 @@ class Rules:
             for recipient in _recipient_keys(rule.recipient):
                 self._by_addresses[recipient, _key(rule.sender)].append(Match(number, rule))
 
-    def matching(self, recipient: str, message: Message | None = None) -> Iterator[Match]:
-        """The most particular first: by recipient, then by sender, then in the config's order."""
+    def matching(
+        self, recipient: str, message: Message | None = None, alias: str = ""
+    ) -> Iterator[Match]:
+        """The most particular first: by recipient, then by sender, then in the config's order.
+
+        `alias` is the address that led to the recipient, and has precedence.
+        """
         if not self._by_addresses:
             return
         senders = _patterns_for(message.sender if message else "")
-        for recipient_key in _patterns_for(recipient):
+        recipients = dict.fromkeys(_patterns_for(alias) + _patterns_for(recipient))
+        for recipient_key in sorted(recipients, key=_breadth):
             for sender_key in senders:
                 for match in self._by_addresses.get((recipient_key, sender_key), ()):
                     needs_proof = match.rule.action == "allow" and match.rule.authenticated
@@ -69,6 +75,12 @@ def _patterns_for(text: str) -> list[str]:
     labels = address.domain.split(".")[-10:] if address.domain else []
     domains = ["@" + ".".join(labels[start:]) for start in range(len(labels))]
     return [str(address), *domains, ""]
+
+
+def _breadth(pattern: str) -> tuple[bool, int]:
+    """Addresses sort first, then domains from the longest down, then everyone."""
+    is_address = pattern[:1] not in ("", "@")
+    return not is_address, 0 if is_address else -len(pattern)
 
 
 def is_authenticated(message: Message, authserv_id: str) -> bool:

@@ -123,8 +123,8 @@ class Policy:
             self._on_spam = "folder"
         self._rules = Rules(settings)
 
-    def decide(self, message: Message, recipient: str, score: Score) -> Verdict:
-        matches = list(self._rules.matching(recipient, message))
+    def decide(self, message: Message, recipient: str, score: Score, *, alias: str = "") -> Verdict:
+        matches = list(self._rules.matching(recipient, message, alias))
         foremost = [match for match in matches if match.rule.action or match.rule.threshold][:1]
         skip = _first(foremost, "skip")
         listed = _first(matches, "allow", "block")

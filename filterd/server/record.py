@@ -10,7 +10,9 @@ from filterd.net.envelope import Reply
 
 Result = Literal["delivered", "deferred", "refused", "aborted"]
 
-_TOP_RECEIVED_ID = re.compile(rb"Received:(?:[^\n]|\n[ \t]){0,1000}?\sid ([\w.-]{1,64})")
+_TOP_RECEIVED_ID = re.compile(
+    rb"(?:X-Original-To:.{0,1000}\n)?Received:(?:[^\n]|\n[ \t]){0,1000}?\sid ([\w.-]{1,64})"
+)
 
 
 @dataclass(slots=True)

@@ -73,6 +73,54 @@ def test_an_alias_a_forward_a_list_and_port_587(new_stack, attach, running, hook
     assert b"X-Spam" not in dict(left)["friend"]
 
 
+ALIASES = "virtual_alias_maps = inline:{ abuse@example.test=alice@example.test }\n"
+ABUSE = "abuse@example.test"
+SKIP_ABUSE = f"""rules = [
+    {{recipient = "{ALICE}", threshold = 4.0}}, {{recipient = "{ABUSE}", action = "skip"}}
+]"""
+
+
+@pytest.mark.parametrize("hook", HOOKS)
+def test_a_rule_for_an_alias_holds_and_cannot_be_claimed(new_stack, serve, hook):
+    stack = new_stack(hook, main_cf=ALIASES)
+    serve(stack, "-o", SKIP_ABUSE)
+    stack.send(mail.spam(), [ABUSE])
+    claims = f"X-Original-To: {ABUSE}\nReceived: by mx.example.test for <{ABUSE}>; now\n"
+    with stack.smtp() as client:
+        forged = crlf(claims.encode() + mail.spam())
+        client.sendmail(SENDER, [ALICE, BOB], forged, (), [f"ORCPT=rfc822;{ABUSE}"])
+    stack.settle()
+    (skipped,) = stack.mail()
+    assert b"rule=skip:2" in skipped and len(stack.mail("alice", "Junk")) == 1
+
+
+def test_a_rule_for_an_alias_among_other_recipients(new_stack, serve):
+    main, master = (
+        (CONFIG / f"postfix/lmtp-aliases.{name}.cf").read_text() for name in ("main", "master")
+    )
+    stack = new_stack("lmtp", main_cf=ALIASES + main, master_cf=master)
+    daemon = serve(stack, "-o", SKIP_ABUSE)
+    stack.send(mail.spam(), [ABUSE, BOB])
+    stack.settle()
+    assert (len(stack.mail("alice")), len(stack.mail("bob", "Junk"))) == (1, 1)
+    assert daemon.wait_for("message")["queue_id"]
+
+
+def test_settings_for_outgoing_mail_do_not_reach_the_content_filter(new_stack, attach):
+    outgoing = """
+smtp_tls_wrappermode = yes
+smtp_tls_security_level = encrypt
+smtp_tls_policy_maps = static:encrypt
+smtp_bind_address = 127.0.0.9
+smtp_header_checks = regexp:{ {/^Subject:/ IGNORE} }
+"""
+    stack = new_stack("content", main_cf=outgoing)
+    attach(stack, allowed_clients=("127.0.0.1",))
+    stack.send(HAM)
+    stack.settle()
+    assert unstamped(stack.mail()[0]).endswith(HAM)
+
+
 @pytest.mark.parametrize("hook", HOOKS)
 def test_the_bypass_line_lets_mail_by_without_filterd(new_stack, hook):
     stack = new_stack(hook)

@@ -102,7 +102,8 @@ class Transaction:
     async def _pass_on(self, raw: bytes) -> None:
         self.record.note_queue_id(raw)
         addresses = [recipient.address for recipient in self.recipients]
-        judgement = self._services.judge(raw, addresses, Arrival(self.record.sender))
+        arrival = Arrival(self.record.sender, is_expanded=self._lmtp)
+        judgement = self._services.judge(raw, addresses, arrival)
         self.record.judgement = judgement
         verdicts = judgement.verdicts
         if not self._lmtp or self._transport.has_one_mailbox:
