@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import types
 
 from filterd.config import Settings
 from filterd.delivery.transport import DeliveryResult
@@ -28,7 +29,7 @@ class _Transport(asyncio.Transport):
         return False
 
     def get_extra_info(self, name, default=None):
-        raise OSError(f"there is no {name}")
+        return types.SimpleNamespace(setsockopt=lambda *option: None)
 
 
 class _WayOut:
@@ -73,7 +74,9 @@ def _judge(raw, recipients, arrival):
     return Judgement((Verdict("spam", 9.0, action=Action.FOLDER),) * max(len(recipients), 1))
 
 
-_SETTINGS = Settings(spam_action="folder", max_message_size=100_000)
+_SETTINGS = Settings(
+    spam_action="folder", max_message_size=100_000, learning_clients=("127.0.0.1",)
+)
 _SERVICES = _Services(_SETTINGS, _judge, lambda *label: True, _Log(), lambda outcome: None)
 
 

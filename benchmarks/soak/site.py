@@ -64,6 +64,7 @@ class Site:
             self.filterd("learn", "--ham", ham, "--spam", spam)
             self.filterd("backup", self.backup)
             options = ["--workers", 2, "-o", f"relay_timeout={RELAY_TIMEOUT}"]
+            options += ["-o", "learning_clients=127.0.0.1"]
             if self.route == "maildir":
                 for user in "alice", "bob":
                     self.stack.maildir(user).mkdir(parents=True)

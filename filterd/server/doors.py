@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from filterd.config import Endpoint
 from filterd.net.stream import Hangup, PeerError, Stream
+from filterd.server.clients import UNIX_CLIENT, Clients
 from filterd.server.milter import session as milter
-from filterd.server.services import UNIX_CLIENT, Clients, Services
+from filterd.server.services import Services
 from filterd.server.smtp import session as smtp
 from filterd.server.spamd import session as spamd
 

@@ -1,10 +1,9 @@
 """What every connection of one worker shares."""
 
-import ipaddress
 import socket
 import ssl
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -24,9 +23,6 @@ from filterd.server.spool import MemoryBudget, Spool
 MAX_RECIPIENTS = 1000
 TOO_MANY_RECIPIENTS = Reply(452, f"4.5.3 No more than {MAX_RECIPIENTS} recipients a message")
 REJECTED = Reply(550, "5.7.1 Message refused as spam")
-UNIX_CLIENT = "unix"
-_EVERY_LOOPBACK = ("127.0.0.0/8",)
-_THIS_MACHINE = ("127.0.0.1", "::1")
 _REMEMBERED = 10_000
 
 
@@ -47,24 +43,6 @@ class DeferredRecipients:
         return found
 
 
-class Clients:
-    """This machine, and the named networks. File permissions guard a Unix socket."""
-
-    def __init__(self, networks: Sequence[str]) -> None:
-        self._networks = [
-            ipaddress.ip_network(network, strict=False)
-            for network in (*_THIS_MACHINE, *(networks or _EVERY_LOOPBACK))
-        ]
-
-    def __contains__(self, client: str) -> bool:
-        if client == UNIX_CLIENT or client in _THIS_MACHINE:
-            return True
-        address = ipaddress.ip_address(client)
-        if isinstance(address, ipaddress.IPv6Address):
-            address = address.ipv4_mapped or address
-        return any(address in network for network in self._networks)
-
-
 @dataclass(eq=False)
 class Services:
     """Needs no event loop yet. Raises ConfigError if the TLS files cannot be used."""
@@ -81,7 +59,6 @@ class Services:
         self.tls = _tls_context(settings)
         self.next_hop = NextHop.of(settings) if settings.relay else None
         self.deferred = DeferredRecipients()
-        self.learning_clients = Clients(settings.learning_clients)
         # Labels may wait for the database, and must not use up the threads that mail needs.
         self.tell_thread = ThreadPoolExecutor(1, "tell")
         self.too_large = Reply(

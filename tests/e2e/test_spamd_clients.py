@@ -36,7 +36,7 @@ data:
 
 @pytest.fixture
 def daemon(running, trained):
-    return running(Daemon(trained, doors=("spamd",)))
+    return running(Daemon(trained, "-o", "learning_clients=127.0.0.1", doors=("spamd",)))
 
 
 def snippet(name, daemon):

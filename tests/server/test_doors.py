@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from filterd.server.services import Clients
+from filterd.server.clients import Clients
 from filterd.server.spool import SMALL, MemoryBudget
 from tests.support.doors import HAM, MilterClient, as_data, ask_spamd, unstamped
 from tests.support.mailstack import wait_for

@@ -1,6 +1,8 @@
+import os
 import shutil
 import socket
 import subprocess
+import tempfile
 import threading
 import zlib
 
@@ -10,6 +12,7 @@ from filterd.errors import StoreError
 from tests.support.doors import FORGERIES, HAM, SPAM, ask_spamd, unstamped
 
 needs_spamc = pytest.mark.skipif(not shutil.which("spamc"), reason="needs spamc")
+LOCAL = ("127.0.0.1",)
 TELL_SPAM = ("TELL", SPAM, "Message-class: spam", "Set: local")
 
 
@@ -51,7 +54,7 @@ def test_spamc_teaches(start):
         before, labels[raw, user] = labels.get((raw, user)), spam
         return before != spam
 
-    running = start(tell=tell)
+    running = start(tell=tell, learning_clients=LOCAL)
     changed, same = b"Message successfully un/learned\n", b"Message was already un/learned\n"
     for kind, label, said in [
         ("spam", True, changed),
@@ -68,25 +71,58 @@ def test_spamc_fails_when_a_label_is_not_recorded(start):
     def tell(raw, user, spam):
         raise StoreError("the disk is full")
 
-    running = start(tell=tell)
+    running = start(tell=tell, learning_clients=LOCAL)
     assert spamc(running, "-L", "spam", message=SPAM)[0] != 0
     assert running.events("tell_failed", 1)[0]["error"] == "the disk is full"
 
 
-def test_only_learning_clients_may_teach(start):
+@pytest.mark.parametrize("named", [(), ("127.0.0.3",)])
+def test_only_learning_clients_may_teach(start, named):
     taught = []
-    running = start(tell=lambda *label: taught.append(label), learning_clients=("127.0.0.3",))
-    refusal = ask_spamd(running.address("spamd"), *TELL_SPAM, source="127.0.0.2")
-    assert refusal.startswith(b"SPAMD/1.0 69 ") and refusal.count(b"\n") == 1
-    assert not taught
-    for source in "127.0.0.3", "127.0.0.1":
-        assert b" 0 EX_OK" in ask_spamd(running.address("spamd"), *TELL_SPAM, source=source)
-    assert len(taught) == 2
+    running = start(tell=lambda *label: taught.append(label), learning_clients=named)
+    for source in "127.0.0.1", "127.0.0.2", "127.0.0.3":
+        reply = ask_spamd(running.address("spamd"), *TELL_SPAM, source=source)
+        if source not in named:
+            assert reply.startswith(b"SPAMD/1.0 69 ") and reply.count(b"\n") == 1
+    assert len(taught) == len(named)
+
+
+@needs_spamc
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to act for other users")
+@pytest.mark.parametrize(
+    ("user", "group", "groups", "may"),
+    [
+        (0, 0, [], True),
+        (61001, 61009, [], True),
+        (61002, 61001, [], True),
+        (61002, 61002, [61001], True),
+        (61002, 61002, [61009], False),
+    ],
+)
+def test_a_unix_socket_takes_lessons_from_those_who_may_write_the_state(
+    start, state, user, group, groups, may
+):
+    state.mkdir()
+    os.chown(state, 61001, 61001)
+    state.chmod(0o2770)
+    taught = []
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        start(
+            unix=folder,
+            state=str(state),
+            tell=lambda *label: taught.append(label),
+            learning_clients=LOCAL,
+        )
+        os.chmod(folder, 0o755)
+        os.chmod(f"{folder}/spamd", 0o666)
+        command = ["spamc", "-x", "-U", f"{folder}/spamd", "-u", "jo", "-L", "spam"]
+        done = subprocess.run(command, input=SPAM, user=user, group=group, extra_groups=groups)
+    assert (done.returncode == 0, bool(taught)) == (may, may)
 
 
 def test_a_label_that_waits_holds_up_no_mail(start):
     waiting, released = threading.Event(), threading.Event()
-    running = start(tell=lambda *label: waiting.set() or released.wait(30))
+    running = start(tell=lambda *label: waiting.set() or released.wait(30), learning_clients=LOCAL)
     teller = threading.Thread(target=ask_spamd, args=(running.address("spamd"), *TELL_SPAM))
     teller.start()
     assert waiting.wait(10)
@@ -133,7 +169,7 @@ def test_compressed_and_unmeasured_requests(start):
     ids=range(10),
 )
 def test_a_bad_request_gets_one_line_and_is_logged(start, request_bytes, code):
-    running = start(max_message_size=100_000)
+    running = start(max_message_size=100_000, learning_clients=LOCAL)
     with running.connect("spamd") as client:
         client.write(request_bytes)
         client.sock.shutdown(socket.SHUT_WR)

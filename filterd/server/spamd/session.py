@@ -8,6 +8,7 @@ from filterd.errors import FilterdError
 from filterd.message.submission import AS_RECEIVED
 from filterd.net.lines import Chunks, slices
 from filterd.net.stream import Hangup, PeerError, Silence, Stopping, Stream
+from filterd.server.clients import why_not_a_teacher
 from filterd.server.record import Record
 from filterd.server.services import Services
 from filterd.server.spamd import codec
@@ -114,8 +115,9 @@ async def _score(services: Services, stream: Stream, client: str, request: Reque
 
 
 async def _tell(services: Services, stream: Stream, client: str, request: Request) -> None:
-    if client not in services.learning_clients:
-        raise BadRequest(f"TELL is refused: {client} is not in learning_clients", os.EX_UNAVAILABLE)
+    sock = stream.transport.get_extra_info("socket")
+    if problem := why_not_a_teacher(services.settings, client, sock):
+        raise BadRequest(f"TELL is refused: {problem}", os.EX_UNAVAILABLE)
     sets, removes = request.names_local("set"), request.names_local("remove")
     label = request.headers.get("message-class", "").lower()
     if sets and (removes or label not in _CLASSES):
