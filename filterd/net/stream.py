@@ -1,7 +1,7 @@
 """One socket as a coroutine sees it, at a door or toward the next hop.
 
-Every wait has a deadline, the buffers are capped, and no peer can keep the event loop to itself.
-Whatever ends the conversation is raised as a `Hangup`.
+Every wait has a deadline, a client's waits have one together, the buffers are capped, and no peer
+can keep the event loop to itself. Whatever ends the conversation is raised as a `Hangup`.
 """
 
 import asyncio
@@ -20,6 +20,8 @@ _READS_PER_TURN = 16
 # At a stop, a client has this long to begin a message, and this long to finish sending it.
 STOP_GRACE_RESTING = 1.0
 STOP_GRACE_BUSY = 30.0
+# A client's waits may add up to this many timeouts, and each so many bytes win a second back.
+_PATIENCE, _LEAST_RATE = 2, 16 * 1024
 
 
 class Hangup(ConnectionResetError):
@@ -41,8 +43,10 @@ class PeerError(Hangup):
 class Stream(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, message_limit: int = 0) -> None:
         self.timeout = timeout
+        self._message_limit = self._bytes_due = message_limit
+        self._patience = self._full_patience = math.inf
         self.busy = False  # Whether a message is in flight.
         self.secure = self.has_ended = False
         self._loop = asyncio.get_running_loop()
@@ -57,6 +61,12 @@ class Stream(asyncio.Protocol):
     @property
     def has_input(self) -> bool:
         return bool(self._input)
+
+    def start_clock(self, timeout: float | None = None) -> None:
+        """From here to the next call, all waits share a deadline, which a trickle does not move."""
+        self.timeout = timeout or self.timeout
+        self._patience = self._full_patience = _PATIENCE * self.timeout
+        self._bytes_due = self._message_limit
 
     async def read(self) -> bytes:
         """Whatever has arrived, up to READ_SIZE bytes."""
@@ -185,14 +195,17 @@ class Stream(asyncio.Protocol):
             raise Stopping("filterd is stopping")
         if now >= deadline:
             raise Silence(f"timed out after {self.timeout:g} seconds")
+        if self._patience <= 0:
+            raise Silence(f"timed out after {self._full_patience:g} seconds of too little data")
         # One timer serves many waits: if it rings early, the caller's loop comes back here.
-        deadline = min(deadline, cutoff)
+        deadline = min(deadline, cutoff, now + self._patience)
         if self._timer is None or deadline < self._deadline:
             self._cancel_timer()
             self._deadline = deadline
             self._timer = self._loop.call_later(deadline - now + 0.001, self._ring)
         self._waiter = self._loop.create_future()
         await self._waiter
+        self._patience = min(self._patience - (time.monotonic() - now), self._full_patience)
 
     def _ring(self) -> None:
         self._timer = None
@@ -212,6 +225,9 @@ class Stream(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._input += data
+        self._bytes_due -= len(data)
+        if self._bytes_due > 0:  # An endless message gains no time.
+            self._patience += len(data) / _LEAST_RATE
         if len(self._input) >= _BUFFER_LIMIT and not self._reading_paused:
             self._reading_paused = True
             self.transport.pause_reading()

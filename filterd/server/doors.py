@@ -80,7 +80,8 @@ class Doors:
         elif len(self._connections) >= settings.max_connections:
             reason = f"More than max_connections ({settings.max_connections}) at once"
         else:
-            stream = Stream(settings.idle_timeout)
+            stream = Stream(settings.idle_timeout, settings.max_message_size)
+            stream.start_clock()
             task = asyncio.create_task(self._converse(sock, stream, client, door))
             self._connections[task] = stream
             task.add_done_callback(self._connections.pop)

@@ -2,11 +2,13 @@
 
 A large message arrives into a nameless temporary file, and then waits its turn for memory. It
 asks only once it is whole, so no two can wait for each other, and a slow sender holds up nobody.
+A compressed one stays so until its turn: a few bytes must not take up much room.
 """
 
 import asyncio
 import contextlib
 import tempfile
+import zlib
 from collections import deque
 from collections.abc import AsyncIterator
 from typing import IO
@@ -54,7 +56,8 @@ class Spool:
     """One message. Writing never fails, since the sender must be heard out before it is told."""
 
     def __init__(self, budget: MemoryBudget, limit: int) -> None:
-        self.size = 0
+        self.size = self.unpacked_size = 0
+        self.is_packed = False  # By zlib.
         self._budget = budget
         self._limit = limit
         self._pending = bytearray()
@@ -84,11 +87,11 @@ class Spool:
         """The message, for the length of its turn. Raises OSError."""
         if self._error:
             raise self._error
-        if not self._file:
-            yield bytes(self._pending)
+        if (room := self.size + self.unpacked_size) <= SMALL:
+            yield self._read_back()
             return
-        async with self._budget.turn(self.size):
-            yield await asyncio.to_thread(self._read_back, self._file)
+        async with self._budget.turn(room):
+            yield await asyncio.to_thread(self._read_back)
 
     def close(self) -> None:
         self._pending.clear()
@@ -97,8 +100,11 @@ class Spool:
                 self._file.close()
             self._file = None
 
-    def _read_back(self, file: IO[bytes]) -> bytes:
-        with file:
-            file.write(self._pending)
-            file.seek(0)
-            return file.read(self.size)
+    def _read_back(self) -> bytes:
+        data = bytes(self._pending)
+        if file := self._file:
+            with file:
+                file.write(data)
+                file.seek(0)
+                data = file.read(self.size)
+        return zlib.decompress(data, bufsize=self.unpacked_size) if self.is_packed else data

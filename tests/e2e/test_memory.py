@@ -77,6 +77,15 @@ def test_a_zlib_bomb_takes_no_memory(trained, running):
     assert reply.startswith(b"SPAMD/1.0 65 Message larger than")
 
 
+def test_compressed_requests_take_turns_to_be_unpacked(trained, running):
+    daemon = running(Daemon(trained, doors=("spamd",)))
+    request = ("127.0.0.1", daemon.port("spamd")), "CHECK", zlib.compress(LARGE), "Compress: zlib"
+    with peak_within(daemon, 3 * MEGABYTES), ThreadPoolExecutor(6) as pool:
+        assert all(
+            b"Spam: " in reply for reply in pool.map(lambda _: ask_spamd(*request), range(6))
+        )
+
+
 def _nested(levels, header):
     return b"".join(header.replace(b"N", b"%d" % level) for level in range(levels))
 

@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import smtplib
+import struct
 import tempfile
 import time
+import zlib
 
 import pytest
 
 from filterd.server.clients import Clients
 from filterd.server.spool import SMALL, MemoryBudget
-from tests.support.doors import HAM, MilterClient, as_data, ask_spamd, unstamped
+from tests.support.doors import HAM, MilterClient, as_data, ask_spamd, milter_packet, unstamped
 from tests.support.mailstack import wait_for
 
 LARGE = HAM + b"padding\r\n" * SMALL
@@ -61,6 +63,52 @@ def test_a_trickled_command_gains_no_time(start, door):
         for _ in range(500):
             client.write(b"x")
             time.sleep(0.02)
+
+
+ENVELOPE = b"MAIL FROM:<>\r\nRCPT TO:<alice@example.test>\r\n"
+NEGOTIATION = milter_packet(b"O", struct.pack(">III", 6, 0x1FF, 0x1FFFFF))
+
+
+@pytest.mark.parametrize(
+    ("door", "opening", "drop"),
+    [
+        ("smtp", b"EHLO x\r\n" + ENVELOPE + b"DATA\r\n", b"x"),
+        ("smtp", b"EHLO x\r\n" + ENVELOPE + b"DATA\r\n" + LARGE, b"x"),
+        ("smtp", b"EHLO x\r\n" + ENVELOPE + b"DATA\r\n" + LARGE * 2, bytes(10_000)),
+        ("lmtp", b"LHLO x\r\n" + ENVELOPE + b"DATA\r\n", b"x\r\n"),
+        ("smtp", b"", b"NOOP\r\n"),
+        ("smtp", b"EHLO x\r\n", b"MAIL FROM:<>\r\nRSET\r\n"),
+        ("spamd", b"CHECK SPAMC/1.5\r\n\r\n", b"x"),
+        ("milter", b"\0\1\0\0", b"O"),
+        ("milter", NEGOTIATION + milter_packet(b"M", b"<>\0"), milter_packet(b"B", b"x")),
+    ],
+    ids=["data", "head-start", "endless", "lmtp", "noop", "rset", "spamd", "packet", "body"],
+)
+def test_a_trickle_holds_no_connection(start, hop, monkeypatch, door, opening, drop):
+    monkeypatch.setattr("filterd.server.milter.session.IDLE_FACTOR", 1000)
+    running = start(relay=hop.url, idle_timeout=0.2, max_message_size=len(LARGE) + 100_000)
+    with running.connect(door) as client, pytest.raises(ConnectionError):
+        client.write(opening)
+        for _ in range(500):
+            client.write(drop)
+            time.sleep(0.02)
+    assert not hop.deliveries
+
+
+def test_a_steady_upload_may_take_longer(start, hop):
+    with start(relay=hop.url, idle_timeout=0.5).dialogue() as client:
+        client.envelope()
+        for _ in range(75):
+            client.write(b"padding\r\n" * 1000)
+            time.sleep(0.02)
+        assert client.say(".")[0] == 250
+
+
+def test_a_compressed_message_takes_no_room_until_it_is_whole(start, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    running = start()
+    reply = ask_spamd(running.address("spamd"), "CHECK", zlib.compress(LARGE), "Compress: zlib")
+    assert b"Spam: False" in reply and running.judged == [(LARGE, [])]
 
 
 def test_a_client_that_never_reads_is_dropped(start):

@@ -269,7 +269,7 @@ def test_a_client_that_leaves_after_the_dot_cancels_nothing(proxy, hop):
     assert unstamped(hop.deliveries[0].message) == HAM * 50_000
 
 
-def test_the_timer_counts_only_silence(start, hop):
+def test_the_timer_does_not_count_the_next_hops_time(start, hop):
     hop.script = lambda step: time.sleep(0.7) if step.startswith("DOT") else None
     with start(relay=hop.url, idle_timeout=0.6).dialogue() as client:
         client.envelope()

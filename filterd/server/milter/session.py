@@ -176,14 +176,14 @@ class _MilterSession:
         self._mta = services.hostname
         self._peer_name = self._peer_address = self._helo = self._queue_id = ""
         self._peer_port = 0
-        self._logged_in = self._outbound = False
+        self._logged_in = self._outbound = self._is_uploaded = False
 
     async def take(self, packet: Packet) -> None:
         if packet.command is Command.NEGOTIATE:
             reroutes = self._services.settings.action_on_spam in ("folder", "redirect")
             self._terms = codec.Terms.agree(packet, reroutes)
             self._stream.write(codec.negotiated(self._terms))
-            self._stream.timeout = IDLE_FACTOR * self._services.settings.idle_timeout
+            self._await_upload()
         elif self._terms is None:
             raise PeerError(f"milter {packet.command.name} packet came before the negotiation")
         elif packet.command is Command.MACROS:
@@ -207,10 +207,16 @@ class _MilterSession:
 
     def end_message(self) -> None:
         message, self.message = self.message, None
+        if self._is_uploaded or self._outbound:
+            self._await_upload()
         self._stream.busy = self._outbound = False
         if message:
             message.record.queue_id = self._queue_id
             message.finish()
+
+    def _await_upload(self) -> None:
+        self._is_uploaded = False
+        self._stream.start_clock(IDLE_FACTOR * self._services.settings.idle_timeout)
 
     def _step(self, packet: Packet, terms: codec.Terms) -> bytes:
         match packet.command:
@@ -243,6 +249,9 @@ class _MilterSession:
     def _open_message(self, packet: Packet) -> _MilterMessage:
         if self.message is None:
             raise PeerError(f"milter {packet.command.name} packet came before MAIL")
+        if packet.command is not Command.RCPT and not self._is_uploaded:
+            self._is_uploaded = True  # The MTA has the whole message, and no more cause to pause.
+            self._stream.start_clock(self._services.settings.idle_timeout)
         return self.message
 
     def _note_macros(self, macros: dict[str, str]) -> None:

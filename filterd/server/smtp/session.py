@@ -233,6 +233,7 @@ class _Session(SMTP):
             return self._answer_out_of_order("No recipient has been accepted")
         self._answer(Reply(354, "End data with <CR><LF>.<CR><LF>"))
         self._in_data = True
+        self._stream.start_clock()
         with contextlib.closing(self._services.new_spool()) as spool:
             reader, rest = codec.DataReader(), None
             while rest is None:
@@ -243,6 +244,7 @@ class _Session(SMTP):
                 self._answer(reply)
         # Until the client hears this, a crash would make it send the message again.
         self._stream.flush()
+        self._stream.start_clock()
         return self._set_rset_state()
 
     async def smtp_VRFY(self, arg: str | None) -> None:

@@ -79,6 +79,7 @@ class BodyReader:
             raise BadRequest("Bad header line: the only compression is zlib")
         self._due = None if length is None else int(length)
         self._inflater = zlib.decompressobj() if compression else None
+        self.is_packed = bool(compression)
         self._limit = limit
         self._packed = self._unpacked = 0
         self._check_size(self._due or 0)

@@ -49,12 +49,8 @@ async def serve(services: Services, stream: Stream, client: str) -> None:
 
 async def _read_request(stream: Stream) -> Request:
     reader = codec.HeadReader()
-    try:
-        async with asyncio.timeout(stream.timeout):
-            while not (found := reader.feed(await stream.read())):
-                pass
-    except TimeoutError:
-        raise Silence(f"no request within {stream.timeout:g} seconds") from None
+    while not (found := reader.feed(await stream.read())):
+        pass
     stream.unread(found[1])
     stream.busy = True
     return found[0]
@@ -63,11 +59,17 @@ async def _read_request(stream: Stream) -> Request:
 async def _read_message(services: Services, stream: Stream, request: Request, spool: Spool) -> None:
     reader = codec.BodyReader(request, services.settings.max_message_size)
     while reader.wants_more and (block := await _read_or_end(stream)):
-        for number, piece in enumerate(reader.feed(block)):
-            spool.write(piece)
-            if number:  # One packed block can make a thousand pieces.
-                await asyncio.sleep(0)
+        if reader.is_packed:  # It is kept so, and unpacked here only to be checked and measured.
+            spool.write(block)
+        for piece in reader.feed(block):
+            if reader.is_packed:
+                spool.unpacked_size += len(piece)
+                await asyncio.sleep(0)  # One block can make a thousand pieces.
+            else:
+                spool.write(piece)
     reader.end()
+    spool.is_packed = reader.is_packed
+    stream.start_clock()
 
 
 async def _read_or_end(stream: Stream) -> bytes:
