@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from filterd import __version__
-from filterd.classifier.thresholds import UNSURE
 from filterd.config import Settings
 from filterd.filter.rules import Match, Rules
 from filterd.message.parsing import Message
@@ -15,7 +14,7 @@ from filterd.message.submission import Arrival
 SPAM_SCORE = 5.0
 TOP_SCORE = 9.9
 # Words for `why`. The model has others.
-KNOWN_SENDER, WRITTEN_TO = "known-sender", "written-to"
+KNOWN_SENDER, WRITTEN_TO, UNSURE = "known-sender", "written-to", "unsure"
 
 VerdictName = Literal["spam", "ham", "unscored"]
 # The string by which administrators test a filter's installation.
