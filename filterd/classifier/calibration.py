@@ -129,10 +129,11 @@ def log_odds(margins: Floats, spam: Mask, prior: float | None) -> tuple[float, f
     """The slope and offset that turn a margin into the log-odds of spam (Platt, 1999)."""
     spam_size, ham_size = int(spam.sum()), int((~spam).sum())
     targets = np.where(spam, (spam_size + 1) / (spam_size + 2), 1 / (ham_size + 2))
-    curve = LogisticRegression(C=100).fit(
+    # The factor weakens the penalty, whose own parameter has a new name from scikit-learn 1.10.
+    curve = LogisticRegression(solver="lbfgs").fit(
         np.tile(margins, 2)[:, None],
         np.repeat([True, False], len(spam)),
-        sample_weight=np.concatenate([targets, 1 - targets]),
+        sample_weight=100 * np.concatenate([targets, 1 - targets]),
     )
     shift = math.log(prior / (1 - prior) * ham_size / spam_size) if prior else 0.0
     return max(float(curve.coef_[0, 0]), 0.01), float(curve.intercept_[0]) + shift

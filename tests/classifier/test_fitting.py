@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from filterd.classifier import fitting
+from filterd.classifier.calibration import log_odds
 from filterd.classifier.features import tokens
 from filterd.classifier.features.hashing import BODY_GROUPS, GROUP_SHIFT, Group
 from filterd.classifier.features.tokens import tokenize
@@ -171,3 +172,9 @@ def test_a_new_kind_of_token_waits_until_both_classes_have_it(monkeypatch):
     assert Group.SENDER in groups_of(
         fit([replace(e, tokenizer=2) for e in ham_rescanned], Settings())
     )
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_probability_curve_is_the_same_and_silent_on_every_scikit_learn():
+    curve = log_odds(np.linspace(-2, 2, 40), np.arange(40) >= 15, None)
+    assert curve == pytest.approx((2.847263299, 1.458992325))
