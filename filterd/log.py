@@ -2,9 +2,13 @@
 
 import contextlib
 import sys
+import syslog
+from functools import partialmethod
 
 import structlog
 from structlog.typing import FilteringBoundLogger, Processor
+
+from filterd.journald import priority_prefix
 
 Logger = FilteringBoundLogger
 
@@ -27,9 +31,12 @@ def make_logger() -> Logger:
 
 
 class _StandardError:
-    def info(self, line: str) -> None:
+    def _write(self, priority: int, line: str) -> None:
+        prefix = priority_prefix(priority) if priority != syslog.LOG_INFO else ""
         # A log on a full disk must not turn a delivered message into a retried one.
         with contextlib.suppress(OSError):
-            sys.stderr.write(line + "\n")
+            sys.stderr.write(f"{prefix}{line}\n")
 
-    warning = error = critical = info
+    info = partialmethod(_write, syslog.LOG_INFO)
+    warning = partialmethod(_write, syslog.LOG_WARNING)
+    error = critical = partialmethod(_write, syslog.LOG_ERR)

@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import syslog
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -13,6 +14,7 @@ import click
 
 from filterd.config import Settings, load_settings
 from filterd.errors import FilterdError
+from filterd.journald import priority_prefix
 
 Command = Callable[..., None]
 
@@ -64,8 +66,8 @@ def _spell(character: str) -> str:
     return character if character.isprintable() else character.encode("unicode_escape").decode()
 
 
-def warn(problem: object) -> None:
-    click.echo(f"filterd: {safe(str(problem))}", err=True)
+def warn(problem: object, priority: int = syslog.LOG_WARNING) -> None:
+    click.echo(f"{priority_prefix(priority)}filterd: {safe(str(problem))}", err=True)
 
 
 def local_time(seconds: float) -> str:
@@ -87,9 +89,9 @@ def run(command: Callable[[], object]) -> NoReturn:
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)  # An ordinary exit would try to flush, and complain.
     except FilterdError as error:
-        warn(error)
+        warn(error, syslog.LOG_ERR)
         sys.exit(error.exit_code)
     except OSError as error:
-        warn(f"{error.filename}: {error.strerror}" if error.filename else error)
+        warn(f"{error.filename}: {error.strerror}" if error.filename else error, syslog.LOG_ERR)
         sys.exit(os.EX_IOERR)
     sys.exit(os.EX_OK)

@@ -14,6 +14,7 @@ import pytest
 
 from tests.support import mail
 from tests.support.daemon import IDLE_LEARNER, Daemon, patched, send, wait_until
+from tests.support.doors import ask_spamd
 from tests.support.mailstack import free_port, is_listening
 
 UNITS = Path(__file__).resolve().parents[2] / "systemd"
@@ -107,6 +108,33 @@ def test_a_restart_on_a_held_socket_refuses_no_connection(serve, hop):
         daemon.start()
         waiting.result()
     assert len(hop.deliveries) == 1
+
+
+AT_THE_JOURNAL = (
+    "import os; s = os.fstat(2); os.environ['JOURNAL_STREAM'] = f'{s.st_dev}:{s.st_ino}'"
+)
+
+
+@pytest.mark.parametrize("is_journal", [True, False])
+def test_the_journal_and_nothing_else_is_told_how_grave_a_line_is(state, is_journal):
+    inherited = {"JOURNAL_STREAM": "1:2"}
+    wrapper = patched(AT_THE_JOURNAL) if is_journal else ()
+    with Daemon(state, doors=("spamd",), wrapper=wrapper, env=inherited) as daemon:
+        ask_spamd(("127.0.0.1", daemon.port("spamd")), "NONSENSE")
+        wait_until(lambda: "protocol_error" in daemon.output)
+    (line,) = [line for line in daemon.output.splitlines() if "protocol_error" in line]
+    assert line.startswith("<4>{" if is_journal else "{")
+    refused = Daemon(state, "-o", "workers=many", wrapper=wrapper, env=inherited).launch()
+    assert refused.process.wait(60) == os.EX_CONFIG
+    assert refused.output.startswith("<3>filterd: " if is_journal else "filterd: ")
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
+def test_the_manuals_jq_reads_past_the_lines_of_systemd():
+    manual = (UNITS.parent / "docs/monitoring.md").read_text()
+    command = re.search(r"journalctl .*\| (jq[^`\n]*)", manual)[1]
+    journal = 'Started filterd.service - filterd spam filter.\n{"event": "ready"}\n'
+    assert '"ready"' in subprocess.check_output(command, shell=True, input=journal, text=True)
 
 
 def analyze(*arguments):
