@@ -1,5 +1,6 @@
 """What every command shares: the settings options, safe output, and the one exit for faults."""
 
+import contextlib
 import functools
 import io
 import os
@@ -8,6 +9,7 @@ import sys
 import syslog
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
@@ -68,6 +70,15 @@ def _spell(character: str) -> str:
 
 def warn(problem: object, priority: int = syslog.LOG_WARNING) -> None:
     click.echo(f"{priority_prefix(priority)}filterd: {safe(str(problem))}", err=True)
+
+
+def made_private(path: Path) -> Path:
+    """For output that tells of mail. Only its owner can read it, even if it was there before."""
+    with contextlib.suppress(PermissionError):  # Some disks have no modes. The write will tell.
+        path.touch(0o600)
+        if path.is_file():
+            path.chmod(0o600)
+    return path
 
 
 def local_time(seconds: float) -> str:

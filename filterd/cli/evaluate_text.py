@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from filterd.classifier.consensus import site_examples
-from filterd.cli.common import safe, warn
+from filterd.cli.common import made_private, safe, warn
 from filterd.config import ModelKind, Settings
 from filterd.errors import InputError
 from filterd.evaluation.holdouts import default_experiments
@@ -94,7 +94,7 @@ def _show_trial(call: Call, trial: Comparison, notes: Sequence[str]) -> None:
     if call.html:
         from filterd.evaluation.report import trial_page
 
-        call.html.write_bytes(trial_page(summary, trial))
+        made_private(call.html).write_bytes(trial_page(summary, trial))
 
 
 def _measure(call: Call, reader: Inputs, settings: Settings) -> None:
@@ -111,7 +111,7 @@ def _measure(call: Call, reader: Inputs, settings: Settings) -> None:
 
         with _busy("Measuring the learning curve"):
             curves = {r.kind: learning_curve(plan, each[r.kind], r.scores) for r in results}
-        call.html.write_bytes(results_page(summary, results, curves))
+        made_private(call.html).write_bytes(results_page(summary, results, curves))
 
 
 def _plans(call: Call, reader: Inputs, settings: Settings) -> list[Experiment]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from filterd.cli.common import safe, user_option, with_settings
+from filterd.cli.common import made_private, safe, user_option, with_settings
 from filterd.config import Settings
 
 
@@ -21,5 +21,5 @@ def command(settings: Settings, file: Path, user: str) -> None:
 
     from filterd.admin.estimator import SpamFilter
 
-    joblib.dump(SpamFilter.from_state(settings, user), file)
+    joblib.dump(SpamFilter.from_state(settings, user), made_private(file))
     click.echo(f"Exported the model to {safe(str(file))}")
