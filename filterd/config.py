@@ -4,6 +4,7 @@ They come from the TOML file, then `-o KEY=VALUE`, then a command's own options.
 config/filterd.toml explains each. Every refusal names the setting and the cure.
 """
 
+import contextlib
 import ipaddress
 import os
 import re
@@ -27,6 +28,7 @@ DEFAULT_PREFIX = "X-Spam-"
 DAY = 86_400
 DOORS = ("smtp", "lmtp", "milter", "spamd")
 SYSTEM_CONFIG = Path("/etc/filterd/filterd.toml")
+SERVICE_ACCOUNT, SERVICE_STATE = "filterd", "/var/lib/filterd"
 FIT_SETTINGS = (
     *("model", "ham_loss", "body_only", "stop_words", "smoothing", "class_prior"),
     *("authserv_id", "established_domains"),
@@ -169,6 +171,13 @@ def find_config(named: str | None) -> Path | None:
                 continue
         return path
     return None
+
+
+def service_state() -> Path:
+    """Where the installed service keeps its state, whether or not that exists."""
+    with contextlib.suppress(ConfigError):
+        return Path(str(_read(SYSTEM_CONFIG).get("state") or SERVICE_STATE))
+    return Path(SERVICE_STATE)
 
 
 def load_settings(

@@ -8,11 +8,13 @@ import contextlib
 import fcntl
 import json
 import os
+import pwd
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from filterd.config import SERVICE_ACCOUNT, service_state
 from filterd.errors import BusyError, StoreError
 
 
@@ -28,9 +30,21 @@ class State:
     def create(self) -> None:
         with self.explaining():
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if os.geteuid() == 0:
+                self._give_to_service()
             for folder in self.models, self.heartbeats, self.locks:
                 self._make(folder, 0o2770)
             self.create_journal()
+
+    def _give_to_service(self) -> None:
+        """As tmpfiles.d would have. The service cannot start on a folder of root's."""
+        if self.path.stat().st_uid or os.listdir(self.path):
+            return
+        if self.path.resolve() == service_state().resolve():
+            with contextlib.suppress(KeyError):
+                account = pwd.getpwnam(SERVICE_ACCOUNT)
+                os.chown(self.path, account.pw_uid, account.pw_gid)
+                self.path.chmod(0o2770)
 
     def create_journal(self, as_daemon: bool = False) -> None:
         """Whoever makes it can read it, so a mere member of the group does not. Raises OSError."""

@@ -1,6 +1,7 @@
 """The daemon and those who teach it, each under an account of its own as the units set them up."""
 
 import os
+import pwd
 import shutil
 import subprocess
 import tempfile
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support import mail
 from tests.support.cli import Filterd
-from tests.support.daemon import Daemon, send
+from tests.support.daemon import Daemon, patched, send
 
 pytestmark = pytest.mark.skipif(
     os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root and setpriv"
@@ -46,3 +47,32 @@ def test_root_and_the_mail_user_learn_into_the_state_of_the_daemon(hop):
             daemon.wait_for("refitted", ham=25, spam=25)
             send(daemon.port(), mail.spam())
             assert daemon.wait_for("message")["verdict"] == "spam"
+
+
+@pytest.mark.parametrize("command", ["restore", "learn"])
+@pytest.mark.parametrize("is_missing", [True, False])
+def test_a_state_that_root_makes_is_the_services(filterd, trained, hop, command, is_missing):
+    nobody = pwd.getpwnam("nobody")
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        os.chmod(home, 0o755)
+        state, other, config, backup = (Path(home, n) for n in ("state", "other", "toml", "backup"))
+        config.write_text(f'state = "{state}"\n')
+        filterd("backup", backup)
+        if not is_missing:
+            state.mkdir()
+        installed = patched(
+            "import filterd.config as c; "
+            f"c.SYSTEM_CONFIG, c.SERVICE_ACCOUNT = c.Path('{config}'), 'nobody'"
+        )
+        for folder in state, other:
+            argv = Filterd(folder).argv(command, backup if command == "restore" else "--sync")
+            subprocess.run([*installed, *argv], check=True)
+        assert (state.stat().st_mode & 0o7777, other.stat().st_uid) == (0o2770, 0)
+        assert {path.stat().st_uid for path in (state, *state.rglob("*"))} == {nobody.pw_uid}
+        with Daemon(
+            state, "--relay", hop.url, wrapper=as_account(nobody.pw_uid, nobody.pw_gid)
+        ) as daemon:
+            send(daemon.port(), mail.spam())
+            assert daemon.wait_for("message")["verdict"] == (
+                "spam" if command == "restore" else "unscored"
+            )
