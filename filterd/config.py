@@ -160,6 +160,9 @@ def find_config(named: str | None) -> Path | None:
     if named:
         return Path(named)
     personal = _xdg("XDG_CONFIG_HOME", ".config") / "filterd.toml"
+    # The site's config is of no use to an account that is shut out of the site's state.
+    if os.path.exists(personal) and os.geteuid() and not os.access(service_state(), os.W_OK):
+        return personal
     for path in SYSTEM_CONFIG, personal:
         try:
             path.stat()

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import shutil
 import subprocess
 import tempfile
@@ -10,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from tests.support import mail
-from tests.support.cli import Filterd
+from tests.support.cli import BIN, Filterd
 from tests.support.daemon import Daemon, patched, send
 
+ROOT = Path(__file__).resolve().parents[2]
 pytestmark = pytest.mark.skipif(
     os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root and setpriv"
 )
@@ -76,3 +78,28 @@ def test_a_state_that_root_makes_is_the_services(filterd, trained, hop, command,
             assert daemon.wait_for("message")["verdict"] == (
                 "spam" if command == "restore" else "unscored"
             )
+
+
+def test_the_user_unit_sorts_beside_a_system_config():
+    user = 61004
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        os.chown(home, user, user)
+        config, service = Path(home, "system.toml"), Path(home, "service")
+        service.mkdir(mode=0o700)
+        config.write_text(f'state = "{service}"\n')
+        Path(home, "Maildir/cur").mkdir(parents=True)
+        installed = patched(f"import filterd.config as c; c.SYSTEM_CONFIG = c.Path('{config}')")
+
+        def run(*argv, **environment):
+            argv = [*as_account(user, user), *argv]
+            subprocess.run(argv, env=outside | environment, check=True)
+
+        outside = {"HOME": home, "PATH": os.defpath, "PYTHONPATH": str(ROOT)}
+        unit = (ROOT / "systemd/user/filterd-sort.service").read_text()
+        unit = unit.replace("%E", "%h/.config").replace("%h", home)
+        inside = dict(re.findall(r"(?m)^Environment=(\w+)=(.*)", unit))
+        for line in re.findall(r"(?m)^ExecStartPre=-?(.*)", unit):
+            run(*line.split())
+        run(*installed, BIN / "filterd", "sort", inside["MAILDIR"], **inside)
+        assert Path(home, ".local/state/filterd/ledger.db").exists()
+        run(*installed, BIN / "filterd", "backup", f"{home}/backup")  # By hand, the same state.
