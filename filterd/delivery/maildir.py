@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from filterd.delivery.transport import Copy, DeliveryResult
-from filterd.mailbox.maildir import folder_path, inbox_path
+from filterd.mailbox.maildir import folder_path, inbox_path, subscribe
 from filterd.mailbox.template import MaildirTemplate
 from filterd.net.envelope import OK, TRY_LATER, Address, Reply, Sender
 from filterd.net.lines import Chunks, as_file
@@ -78,8 +78,8 @@ class MaildirTransport:
 def deliver(maildir: Path, folder: str | None, chunks: Chunks, *, create: bool = True) -> Path:
     """File the message in `folder`, or in the Inbox, with LF line ends. Raises OSError.
 
-    A missing folder is made; a missing `maildir`, only with `create`. The file belongs to the
-    Maildir's owner.
+    A missing folder is made and subscribed; a missing `maildir`, only with `create`. The file
+    belongs to the Maildir's owner.
     """
     with contextlib.ExitStack() as opened:
 
@@ -96,6 +96,8 @@ def deliver(maildir: Path, folder: str | None, chunks: Chunks, *, create: bool =
         if (inbox := inbox_path(maildir)) == maildir:
             tmp, _, new = enter_folder(root)
         place = folder_path(maildir, folder) if folder else inbox
+        if folder and not place.is_dir():
+            subscribe(maildir, place, root)
         if place != maildir:
             tmp, _, new = enter_folder(enter(place.relative_to(maildir), root))
         name, size = _write(chunks, tmp, new, owner)

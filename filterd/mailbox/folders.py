@@ -105,6 +105,11 @@ def role_of(name: str, junk: Sequence[str] = (), ignored: Sequence[str] = ()) ->
     return Role.IGNORED if is_old_junk or any(level in _ROLES for level in levels) else Role.OWN
 
 
+def is_usual_junk(name: str) -> bool:
+    """Junk itself, under one of its usual names, and not a folder inside it."""
+    return [_ROLES.get(level) for level in _levels(name)] == [Role.JUNK]
+
+
 def _levels(name: str) -> list[str]:
     levels = [_plain(level) for level in re.split(r"[./]", name) if level]
     while levels and levels[0] in _WRAPPERS:

@@ -15,7 +15,7 @@ from typing import IO
 from filterd.config import Settings
 from filterd.errors import InputError
 from filterd.mailbox.files import join_message, read_chunks, unreadable
-from filterd.mailbox.folders import Role, decode_name, encode_name, role_of, roles_of
+from filterd.mailbox.folders import Role, decode_name, encode_name, is_usual_junk, role_of, roles_of
 from filterd.mailbox.interface import Fetched, Folder, Item, OnProblem
 from filterd.message.address import Identity
 
@@ -86,6 +86,8 @@ class Maildir:
         if not junk.is_dir() and (own := [one for one in folders if one.role is Role.JUNK]):
             junk = Path(min(own, key=lambda folder: len(folder.name)).location)
         owner = self.root.stat()
+        if not junk.is_dir():
+            subscribe(self.root, junk)
         for path in junk, junk / "cur", junk / "new", junk / "tmp":
             if not path.is_dir():
                 path.mkdir(mode=0o700, parents=True)
@@ -193,8 +195,38 @@ def folder_path(maildir: Path, name: str) -> Path:
         if path.is_dir():
             return path
     siblings = os.listdir(maildir) if maildir.is_dir() else []
+    if is_usual_junk(name):  # The mailbox may have one already, under another name.
+        for child in sorted(siblings, key=lambda child: (len(child), child)):
+            path = maildir / child
+            if is_usual_junk(decode_name(child)) and is_maildir(path) and not path.is_symlink():
+                return path
     is_nested = any(not child.startswith(".") and is_maildir(maildir / child) for child in siblings)
     return nested if is_nested else dotted
+
+
+def subscribe(maildir: Path, folder: Path, root: int | None = None) -> None:
+    """Most mail programs show only what Dovecot's `subscriptions` lists. Mail is safe without.
+
+    `root` is a descriptor of `maildir`. mbsync's layout has no such list, and gets none.
+    """
+    path = "subscriptions" if root is not None else maildir / "subscriptions"
+    flags = os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+    with contextlib.suppress(OSError):
+        owner = os.stat(maildir if root is None else root)
+        may_make = os.geteuid() in (0, owner.st_uid) and is_maildir(maildir)
+        if is_new := may_make and not os.path.lexists(maildir / "subscriptions"):
+            flags |= os.O_CREAT | os.O_EXCL
+        with open(os.open(path, flags, 0o600, dir_fd=root), "r+b", 0) as file:
+            if is_new and os.geteuid() != owner.st_uid:
+                os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
+            found = os.fstat(file.fileno())
+            if stat.S_ISREG(found.st_mode) and found.st_uid == owner.st_uid:
+                listed = file.read(1 << 20)
+                name = os.fsencode(folder.relative_to(maildir)).removeprefix(b".")
+                if listed.startswith(b"V\t2\n"):
+                    name = re.sub(rb"[./]", b"\t", name)
+                if name not in listed.splitlines():
+                    file.write(b"\n" * (listed[-1:] not in b"\n") + name + b"\n")
 
 
 def _top_of_mailbox(path: Path) -> Path:

@@ -28,7 +28,13 @@ def test_a_message_lands_in_new_with_lf_line_ends(tmp_path):
     assert path.read_bytes() == b"Subject: Hello\n\nbare\rCR\n"
     assert path.name.endswith(",S=24")
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    assert sorted(os.listdir(tmp_path / "a/Maildir")) == [".Entw&APw-rfe", "cur", "new", "tmp"]
+    assert sorted(os.listdir(tmp_path / "a/Maildir")) == [
+        ".Entw&APw-rfe",
+        "cur",
+        "new",
+        "subscriptions",
+        "tmp",
+    ]
 
 
 def test_the_file_is_synced_before_it_appears_and_its_directory_after(tmp_path, monkeypatch):
@@ -49,6 +55,23 @@ def test_a_quota_file_is_kept_up_but_never_made(tmp_path):
     (tmp_path / "maildirsize").write_text("1000S\n")
     deliver(tmp_path, "Junk", MESSAGE)
     assert (tmp_path / "maildirsize").read_text() == "1000S\n24 1\n"
+
+
+@pytest.mark.parametrize(
+    ("present", "asked", "used"),
+    [
+        ([".Spam"], "Junk", ".Spam"),
+        ([".INBOX.Courrier ind&AOk-sirable"], "Junk", ".INBOX.Courrier ind&AOk-sirable"),
+        (["INBOX", "Spam"], "Junk", "Spam"),
+        ([".Junk", ".Spam"], "Spam", ".Spam"),
+        ([".Spam.2020", ".Archive.Spam"], "Junk", ".Junk"),
+        ([".Spam"], "Held", ".Held"),
+    ],
+)
+def test_spam_goes_to_the_junk_folder_that_the_user_has(tmp_path, present, asked, used):
+    for name in present:
+        (tmp_path / name / "cur").mkdir(parents=True)
+    assert deliver(tmp_path, asked, MESSAGE).parent == tmp_path / used / "new"
 
 
 def test_no_descriptor_is_left_open(tmp_path):
@@ -85,11 +108,12 @@ def test_a_users_link_cannot_lead_into_anothers_directory(tmp_path, name, victim
 
 @as_root
 @pytest.mark.parametrize("make_link", [os.symlink, os.link])
-def test_the_quota_file_cannot_be_anothers_file(tmp_path, make_link):
+@pytest.mark.parametrize("name", ["maildirsize", "subscriptions"])
+def test_dovecots_files_cannot_be_anothers_file(tmp_path, make_link, name):
     alice = home(tmp_path, ALICE)
     (tmp_path / "roots-file").touch()
-    make_link(tmp_path / "roots-file", alice / "maildirsize")
-    deliver(alice, None, MESSAGE)
+    make_link(tmp_path / "roots-file", alice / name)
+    deliver(alice, "Junk", MESSAGE)
     assert (tmp_path / "roots-file").read_bytes() == b""
 
 

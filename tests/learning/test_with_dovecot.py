@@ -75,6 +75,21 @@ def test_mail_that_dovecot_compressed(filterd, kind):
     assert "Forgot tokens from 1 " in filterd("learn", "--forget", stdin=message).out
 
 
+@pytest.mark.parametrize("has_list", [False, True])
+def test_dovecot_lists_a_folder_that_filterd_made_as_subscribed(filterd, trained, has_list):
+    with MailStack() as stack:
+        with stack.imap() as imap:
+            imap.create("Lists")
+            if has_list:
+                imap.subscribe("Lists")
+        options = "--maildir", stack.maildir(), "-o", "spam_folder=Gehalten/Prüfen"
+        filterd("deliver", *options, "-o", "spam_action=folder", stdin=spam(0))
+        with stack.imap() as imap:
+            names = {line.split()[-1] for line in imap.lsub()[1]}
+            assert imap.select("Gehalten.Pr&APw-fen") == ("OK", [b"1"])
+    assert b"Gehalten.Pr&APw-fen" in names and (b"Lists" in names) == has_list
+
+
 def test_the_imapsieve_scripts():
     stack = MailStack()
     scripts, state = stack.home / "filterd", stack.home / "state"

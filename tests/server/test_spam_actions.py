@@ -87,7 +87,9 @@ def root(tmp_path):
 
 
 def filed(root):
-    files = (path for path in root.parent.rglob("*") if path.is_file())
+    files = (
+        path for path in root.parent.rglob("*") if path.is_file() and path.name != "subscriptions"
+    )
     return sorted(str(path.parent.relative_to(root)) for path in files)
 
 
