@@ -19,7 +19,7 @@ from filterd.classifier.overlay import EMPTY, AnyOverlay, read_overlay
 from filterd.config import FIT_SETTINGS, Settings
 from filterd.errors import InputError
 from filterd.evaluation.samples import example_of
-from filterd.filter.pipeline import score
+from filterd.filter.scoring import Scorer
 from filterd.filter.verdict import Policy, Verdict
 from filterd.mailbox.files import without_preamble
 from filterd.message.key import message_key
@@ -96,8 +96,9 @@ class SpamFilter(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         model, policy = Model.from_buffer(memoryview(self.model_)), Policy(self._settings())
         common, personal = (read_overlay(memoryview(data)) for data in self.overlays_)
-        for message in map(parse, _raw(messages)):
-            yield policy.decide(message, self.user, *score(message, model, common, [personal]))
+        for raw in _raw(messages):
+            score = Scorer(message := parse(raw), model, common, raw).score(personal, self.user)
+            yield policy.decide(message, self.user, score)
 
 
 def _raw(messages: Messages) -> Iterator[bytes]:

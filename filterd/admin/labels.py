@@ -105,9 +105,10 @@ class LearnRun:
                 for scan in held_back:
                     for folder, counts in self._scan(scan.mailbox).folders.items():
                         settled = {name: counts[name] for name in ("labelled", "spam-like")}
-                        scan.folders.setdefault(folder, counts.copy()).update(
-                            settled, unvetted=-sum(settled.values())
-                        )
+                        first = scan.folders.setdefault(folder, Counter())
+                        first.update(settled)
+                        first["unvetted"] = counts["unvetted"]
+                        first["unread"] = max(first["unread"] - counts["unopened"], 0)
                 self._fit()
 
     def _fail(self, problem: FilterdError) -> None:

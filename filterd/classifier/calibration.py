@@ -20,7 +20,7 @@ _FREE_SHARE = 0.007
 _HEAVY_TAIL = 3  # The highest ham thin out this much more slowly than the upper middle.
 # Floors, as shares of the typical spam's score: always; and more while a kind is unknown, if its
 # sender is not signed and if it is. That fades by a factor of e with each _KNOWN senders.
-_FLOOR, _ALONE_FLOOR, _CAUTION, _KNOWN = 0.08, 0.24, (0.32, 0.97), 15
+_FLOOR, _ALONE_FLOOR, _CAUTION, _KNOWN = 0.08, 0.24, (0.32, 0.955), 15
 _ALONE_MORE, _KNOWN_ALONE = 0.11, 150  # The body alone needs more room, and this many messages.
 
 

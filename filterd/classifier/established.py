@@ -1,6 +1,7 @@
 """Established domains: those of sites that many people visit, less the hosts of free mail."""
 
 import re
+import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from filterd.message.domains import registered_domain
 
 # The Chrome UX Report's top million, by Google, under CC BY 4.0.
 _CHROME_LIST = "data/misp-warninglists/lists/google-chrome-crux-1million/list.json"
-_HOST = re.compile(r"(?<![\w.-])[\w-]++\.[\w.-]++")
+_HOST = re.compile(r"#.*|(?<![\w.-])([\w-]++\.[\w.-]++)")  # Or a comment.
 _CURE = "name a text, CSV or JSON file of domains in UTF-8, or remove established_domains"
 
 # Anyone can have an address at these, so the domain says nothing of the sender.
@@ -33,9 +34,9 @@ _FREE_MAIL = """
     onet.pl onmicrosoft.com op.pl orange.fr pm.me posteo.de proton.me protonmail.com qq.com
     rambler.ru rediffmail.com rocketmail.com rogers.com sapo.pt sbcglobal.net seznam.cz sfr.fr
     shaw.ca sina.cn sina.com sky.com sohu.com t-online.de telenet.be terra.com.br tiscali.it
-    tuta.com tuta.io tutanota.com ukr.net uol.com.br verizon.net virgilio.it walla.co.il wanadoo.fr
-    web.de wp.pl xs4all.nl ya.ru yandex.com yandex.ru yeah.net ymail.com ziggo.nl zoho.com
-    zohomail.com zohomail.eu zohomail.in"""
+    tuta.com tuta.io tutamail.com tutanota.com tutanota.de ukr.net uol.com.br verizon.net
+    virgilio.it walla.co.il wanadoo.fr web.de wp.pl xs4all.nl ya.ru yandex.com yandex.ru yeah.net
+    ymail.com ziggo.nl zoho.com zohomail.com zohomail.eu zohomail.in"""
 _EVERYWHERE = "hotmail", "live", "outlook", "yahoo"
 _ENDINGS = """
     at be ca cl co.id co.in co.jp co.nz co.th co.uk co.za com com.ar com.au com.br com.hk com.mx
@@ -57,17 +58,24 @@ def listed_domains(settings: Settings) -> tuple[str, Hashes]:
     """A digest of the list, and its registered domains as tokens. Raises ConfigError."""
     path = settings.established_domains or _packaged_list()
     try:
-        with xopen(path, "rb", threads=0) as file:
-            data = file.read()
-    except (OSError, EOFError) as error:
+        data = _read(path)
+    except (OSError, EOFError, zipfile.BadZipFile) as error:
         raise ConfigError(f"cannot read the list of domains {path}: {error}; {_CURE}") from None
     if (digest := xxhash.xxh3_64_hexdigest(data)) not in _made:
-        hosts = (found[0] for found in _HOST.finditer(data.decode(errors="replace")))
+        hosts = (found[1] for found in _HOST.finditer(data.decode(errors="replace")) if found[1])
         tokens = np.fromiter(map(domain_token, map(registered_domain.__wrapped__, hosts)), "<u4")
         if not len(tokens):
             raise ConfigError(f"{path} holds no domain; {_CURE}")
         _made[digest] = np.unique(tokens)
     return digest, _made[digest]
+
+
+def _read(path: Path | str) -> bytes:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return b"\n".join(map(archive.read, archive.namelist()))
+    with xopen(path, "rb", threads=0) as file:
+        return file.read()
 
 
 def _packaged_list() -> Path:

@@ -31,7 +31,7 @@ def with_labels(senders: Senders, labels: Iterable[tuple[Evidence, bool]]) -> Se
     ham, spam = Counter[int](), Counter[int]()
     kept = Counter[int]()
     for (is_verified, is_signed, domain), is_spam in labels:
-        if is_verified or is_signed:
+        if domain and (is_verified or is_signed):  # The first tokenizer kept no domain.
             (spam if is_spam else ham)[domain] += 1
             kept[domain] += is_verified and not is_spam
     good = [domain for domain, count in kept.items() if count >= _KEPT and not spam[domain]]

@@ -11,7 +11,7 @@ from filterd.classifier.senders import Standing
 
 ESTABLISHED, UNSURE = "established", "unsure"
 
-_FOR_ESTABLISHED, _FOR_SIGNED, _FOR_UNSUBSCRIBE = 0.18, 0.09, 0.07
+_FOR_ESTABLISHED, _FOR_SIGNED, _FOR_UNSUBSCRIBE = 0.35, 0.06, 0.1
 FAMILIAR_HEADER = -0.29  # A header that scores under this is like those of the ham.
 _DOUBT_BELOW = 0.11  # From this far under the boldest threshold, mail is a close call.
 _CLOSE_CALL = 0.35  # The margins, from 0 down, that close calls are spread over.

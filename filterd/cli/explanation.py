@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from filterd.classifier.labels import Label
+from filterd.classifier.senders import Standing
 from filterd.classifier.thresholds import ESTABLISHED, UNSURE
 from filterd.cli.common import local_time, safe, warn
 from filterd.cli.history import label_fields
@@ -99,6 +100,7 @@ class Explainer:
             if self._user:
                 shares += f", {safe(self._user)} {explanation.user_share:+.2f}"
             say(f"  margin {margin:+.2f} (spam from 0 up): {shares}", soft_wrap=True)
+            say(f"  sender: {_standing(explanation.standing)}", soft_wrap=True)
             if words := _WHY.get(verdict.why):
                 sender = explanation.trust.value if explanation.trust else ""
                 say(f"  {words.format(sender)}", soft_wrap=True)
@@ -129,6 +131,18 @@ _WHY = {
 _LIVE = "the live model includes it"
 _LIVE_FOR_USER = f"{_LIVE} for that user, and for others only if their labels bear it out"
 _NOT_LIVE = "the live model does not include it yet: run `filterd learn --sync`"
+
+
+def _standing(standing: Standing | None) -> str:
+    if not standing:
+        return "not verified, as this site's Authentication-Results are not known"
+    if standing.is_established:
+        return "verified, at an established domain"
+    if standing.is_verified and standing.is_signed:
+        return "verified, at a domain that is not established"
+    if standing.is_verified:
+        return "verified, which earns nothing for free mail, junked domains or disguised lettering"
+    return "not verified: the site's own Authentication-Results have no pass for the From domain"
 
 
 def _described(label: Label) -> str:

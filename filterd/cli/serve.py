@@ -32,9 +32,12 @@ def command(config: str | None, overrides: tuple[str, ...], check: bool, **optio
     """
     load = functools.partial(load_settings, config, overrides, **options)
     if check:
+        from filterd.classifier.established import listed_domains
         from filterd.daemon.plan import check_serving
 
-        check_serving(load())
+        check_serving(settings := load())
+        if settings.established_domains:
+            listed_domains(settings)
     else:
         from filterd.daemon.supervisor import serve
 

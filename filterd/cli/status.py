@@ -17,7 +17,7 @@ from filterd.config import DAY, Settings
 USERS_SHOWN = 5
 _RATES = "ham_lost", "spam_missed"
 _VERIFIED = "verified by the site's own Authentication-Results"
-_UNVERIFIED = "not verified: too little of the mail learned has the site's Authentication-Results"
+_UNVERIFIED = "not verified: no Authentication-Results is known as the site's; see authserv_id"
 _BLOCKS = "▁▂▃▄▅▆▇█"
 
 

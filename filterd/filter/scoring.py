@@ -7,6 +7,7 @@ from filterd.classifier.features.tokens import token_names, tokenize
 from filterd.classifier.labels import SITE, sender_of
 from filterd.classifier.model import Model
 from filterd.classifier.overlay import EMPTY, Adjustment, AnyOverlay
+from filterd.classifier.senders import Standing
 from filterd.filter.senders import Provenance, Trust
 from filterd.filter.verdict import KNOWN_SENDER, WRITTEN_TO, Score
 from filterd.message.parsing import Message
@@ -26,6 +27,7 @@ class Explanation(NamedTuple):
     user_share: float
     adjustments: Sequence[tuple[str, Adjustment]] = ()  # The site's, then the recipient's.
     trust: Trust | None = None
+    standing: Standing | None = None
 
 
 class _Steps(NamedTuple):
@@ -81,7 +83,9 @@ class Scorer:
         adjustments = [(user, one) for user, one in ((SITE, common), (recipient, own)) if one.key]
         users = relief if recipient else 0.0
         site = self._margin + common.margin + relief - users
-        return Explanation(weights, model.bias, site, own.margin + users, adjustments, trust)
+        standing = model.senders.standing(tokens) if model.senders.authserv else None
+        shares_of = site, own.margin + users
+        return Explanation(weights, model.bias, *shares_of, adjustments, trust, standing)
 
     def _steps(self, personal: AnyOverlay | None, recipient: str) -> _Steps:
         known = [one.known for one in (self._common, personal) if one and not one.known.is_empty]

@@ -1,6 +1,7 @@
 """Good bulk mail is often never opened. A few of a steady, verified sender's are learned as ham.
 
-The model's score has no say: one that has seen no such mail takes it for spam.
+A high score is no bar, since a model that has seen no such mail is unsure of it. Mail that it would
+have junked is left out.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ from functools import cached_property
 
 from filterd.classifier.known import address_hash
 from filterd.classifier.labels import SITE, Label, Origin
-from filterd.classifier.senders import Senders
+from filterd.classifier.model import Model
 from filterd.config import DAY
 from filterd.errors import InputError
 from filterd.filter.verdict import GTUBE
@@ -66,7 +67,7 @@ class Unopened:
             if not junked[sender, True] and keeps_writing(own := list(group)):
                 # A label that was taken back keeps its place, or the next would follow it.
                 learned = max(given[sender, False], sum(row.fate == Fate.LEARNED for row in own))
-                yield from self._of_sender(own, FEW - learned, site.model.senders)
+                yield from self._of_sender(own, FEW - learned, site.model)
 
     @cached_property
     def _places(self) -> dict[int, tuple[Folder, Item]]:
@@ -80,7 +81,7 @@ class Unopened:
         return self._places[row.message][0].role if row.message in self._places else Role.IGNORED
 
     def _of_sender(
-        self, rows: list[Arrived], room: int, senders: Senders
+        self, rows: list[Arrived], room: int, model: Model
     ) -> Iterator[tuple[Folder, Label]]:
         is_kept = keeps_writing([row for row in rows if self._role(row).holds_ham])
         for row in rows:
@@ -93,11 +94,11 @@ class Unopened:
                 self.fates[row.message] = Fate.PASSED_OVER
             elif role in (Role.INBOX, Role.TRASH) and not (row.fate and needs_standing):
                 with contextlib.suppress(OSError, InputError):  # The next scan tries again.
-                    if label := self._vetted(row.message, needs_standing, senders):
+                    if label := self._vetted(row.message, needs_standing, model):
                         room -= 1
                         yield self._places[row.message][0], label
 
-    def _vetted(self, message: int, needs_standing: bool, senders: Senders) -> Label | None:
+    def _vetted(self, message: int, needs_standing: bool, model: Model) -> Label | None:
         self.on_progress()
         self.index.recall([message])
         item, state = self._places[message][1], self.index.states.get(message)
@@ -106,9 +107,12 @@ class Unopened:
             return None
         parsed = parse(raw := self.mailbox.fetch(item).raw)
         label = label_for(raw, self.mailbox.owner, False, parsed)
-        standing = senders.standing(label.tokens)
+        standing = model.senders.standing(label.tokens)
         is_known = standing.is_established or address_hash(parsed.sender) in self._written_to
         if not standing.is_verified or parsed.mentions(GTUBE):
+            self.fates[message] = Fate.PASSED_OVER
+            return None
+        if not is_known and model.margin(label.tokens) >= 0:  # The Inbox may predate any filter.
             self.fates[message] = Fate.PASSED_OVER
             return None
         if needs_standing and not is_known:

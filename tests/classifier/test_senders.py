@@ -1,7 +1,9 @@
 """Verified and established senders: each way of earning trust, beside its forgery."""
 
 import gzip
+import io
 import json
+import zipfile
 from dataclasses import replace
 
 import pytest
@@ -11,6 +13,8 @@ from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.fitting import fit
 from filterd.classifier.labels import sender_of
 from filterd.classifier.model import Example, Model
+from filterd.classifier.reputation import with_labels
+from filterd.classifier.senders import Senders
 from filterd.config import Settings
 from filterd.errors import ConfigError
 from filterd.message.key import message_key
@@ -40,6 +44,12 @@ def fitted(settings, hams=(), spams=(), change=lambda raw: raw):
 
 def standing(model, raw):
     return model.senders.standing(tokenize(parse(raw)))
+
+
+def zipped(data):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(zipfile.ZipInfo("top.csv"), data, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
 
 
 def from_(sender, number):
@@ -120,12 +130,15 @@ def test_the_packaged_list_is_the_default():
         ("a.csv", b"Top sites\r\n\r\nrank,origin\r\n1,https://WWW.Bank.Example/\r\n"),
         ("a.csv", b"\xef\xbb\xbf1;bank.example\r2;b.example"),
         ("a.json", json.dumps({"list": ["bank.example"]}).encode()),
-        ("a.txt.gz", gzip.compress(b"bank.example\n")),
+        ("a.txt", b"# not shop.example\nbank.example # ours\n"),
+        ("a.zip", zipped(b"1,bank.example\r\n")),
+        ("a.txt.gz", gzip.compress(b"bank.example\n", mtime=0)),
     ],
 )
 def test_a_list_as_people_save_it(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
     model = fitted(Settings(established_domains=str(tmp_path / name)))
+    assert not standing(model, received(spammy("a@shop.example"))).is_established
     assert standing(model, received(spammy(BANK))).is_established
 
 
@@ -152,3 +165,13 @@ def test_labels_of_the_first_tokenizer_do_not_hide_the_sites_id(settings):
     old = [replace(example(spam(n), True), tokenizer=1) for n in range(300)]
     fresh = [example(raw, bool(n)) for n, mails in enumerate(training_mail()) for raw in mails]
     assert standing(fit(old + fresh, settings), received(spammy(BANK))).is_verified
+
+
+def test_old_labels_name_no_domain_and_so_bar_none():
+    assert 0 not in with_labels(Senders(), [((False, True, 0), True)]).barred
+
+
+def test_a_missing_list_is_named_before_any_fit(filterd, tmp_path):
+    options = "-o", f"established_domains={tmp_path}/none", "-o", "relay=smtp://127.0.0.1:1"
+    assert "list of domains" in filterd("serve", "--check", *options, exits=78).err
+    assert "list of domains" in filterd("doctor", "--skip=next-hop", *options, exits=78).out

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from filterd.admin.backup import back_up, restore
+from filterd.admin.estimator import SpamFilter
 from filterd.admin.labels import erase
 from filterd.classifier.model import Model
 from filterd.config import load_settings
@@ -142,6 +143,8 @@ def test_a_bounce_of_her_own_mail_is_known_whatever_backscatter_she_junks(alice)
     assert alice.gets(bounce(own).replace(b"message/rfc822", b"text/rfc822-headers")) == KNOWN
     assert alice.gets(bounce(own).replace(b"multipart/report", b"text/plain")) == KNOWN
     assert alice.gets(bounce(forged)) == JUNKED
+    exported = SpamFilter.from_state(alice.site.settings, ALICE)
+    assert exported.predict([bounce(own), bounce(forged)]).tolist() == [0, 1]
     assert alice.gets(ENTRY.encode() + bounce(own)) != KNOWN
     assert alice.gets(bounce(spam(2), hops=CRON)) != KNOWN
 
@@ -243,6 +246,7 @@ def test_why_shows_in_each_command(alice, filterd, tmp_path):
     assert row["why"] == "known-sender" and "reason" not in row
     text = filterd("check", "--explain", stdin=raw).out
     assert "(known-sender)" in text and "a user who logged in to this site" in text
+    assert "sender: not verified: the site's own" in text
     status = "X-Spam-Status: No, score=2.4 required=5.0 why=known-sender\n"
     assert status in filterd("filter", stdin=raw).out
     filterd("deliver", "--maildir", alice.root, stdin=raw)

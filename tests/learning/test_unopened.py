@@ -7,6 +7,7 @@ import pytest
 
 from filterd.admin.labels import LearnRequest, LearnRun, erase
 from filterd.classifier.labels import sender_of
+from filterd.classifier.model import Model
 from filterd.mailbox import maildir as maildirs
 from filterd.message.parsing import parse
 from tests.support.corpora import corpus
@@ -123,8 +124,10 @@ def test_an_undone_label_is_not_given_again_by_the_other_rule(site, box, flags, 
 def test_a_first_import_waits_for_the_model_that_verifies(site, box):
     fill(box)
     mails = numbers(box, SHOP)
-    LearnRun(site.store, site.settings, LearnRequest([], [str(box.root)]), print).carry_out()
+    run = LearnRun(site.store, site.settings, LearnRequest([], [str(box.root)]), print)
+    run.carry_out()
     assert learned(site, mails, "") == [0, 1, 2]
+    assert (run.scans[0].total("unread"), run.scans[0].total("unvetted")) == (2, 0)
     assert not site.store.models.is_behind()
 
 
@@ -151,3 +154,12 @@ def test_the_daemon_scans_again_once_it_has_a_model(site, box):
     mails = numbers(box, SHOP)
     with Daemon(site.settings.state, "--watch", box.root, doors=["spamd"]):
         wait_until(lambda: learned(site, mails, "") == [0, 1, 2])
+
+
+@sqlite_only
+def test_what_the_model_would_have_junked_needs_standing(site, box, monkeypatch):
+    train(site)
+    monkeypatch.setattr(Model, "margin", lambda *_: 0.1)
+    stranger, established = numbers(box, SHOP), numbers(box, ESTABLISHED)
+    site.scan(box.root, ALICE)
+    assert (learned(site, stranger), learned(site, established)) == ([], [0, 1, 2])

@@ -19,6 +19,7 @@ from filterd.admin.doctor.site import (
     skipped,
     warning,
 )
+from filterd.classifier.established import listed_domains
 from filterd.config import DAY
 from filterd.daemon.plan import check_serving
 from filterd.errors import ConfigError, FilterdError, StoreError
@@ -37,10 +38,13 @@ def _may(path: str | Path, mode: int) -> bool:
 def check_config(site: Site) -> Iterator[Finding]:
     settings = site.settings
     try:
+        if settings.established_domains:
+            listed_domains(settings)
         check_serving(settings)
     except ConfigError as error:
         yield Finding.from_error(error)
-    files = site.config, settings.tls_certificate, settings.tls_key, settings.relay_ca
+    files = [site.config, settings.tls_certificate, settings.tls_key, settings.relay_ca]
+    files.append(settings.established_domains)
     with site.account.assumed():
         closed = [path for path in files if path and not _may(path, os.R_OK)]
     for path in closed:
