@@ -22,6 +22,7 @@ from filterd.learning.labelling import (
 )
 from filterd.learning.refit import refit
 from filterd.learning.scan import ScanReport, find_mailboxes, scan_mailbox
+from filterd.learning.waiting import learn_waiting
 from filterd.mailbox.files import without_preamble
 from filterd.mailbox.interface import Mailbox
 from filterd.mailbox.paths import STANDARD_INPUT, Mail, read_paths
@@ -86,6 +87,7 @@ class LearnRun:
         )
         if not request.dry_run:
             store.journal.load()
+            learn_waiting(store, self.settings, self.warn, lambda: None)  # They came first.
         for forgets, targets in itertools.groupby(request.targets, lambda target: target.forgets):
             self._learn(forgets, list(targets))
         mailboxes = find_mailboxes(request.maildirs, request.user, self.settings, self._fail)
@@ -203,6 +205,7 @@ def undo(settings: Settings, run: int | None, user: str | None, redo: bool) -> t
 def erase(settings: Settings, user: str) -> tuple[str, int]:
     """Erase a user's labels and journal entries. Says who that was, and on how many messages."""
     with open_store(settings) as store:
+        learn_waiting(store, settings, lambda _: None, lambda: None)  # Or they would come back.
         owner = find_owner(store, user)
         entries = store.journal.purge(owner)
         if not (count := purge(store, owner)) and not entries:

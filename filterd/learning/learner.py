@@ -16,6 +16,7 @@ from filterd.config import Settings
 from filterd.errors import BusyError, FilterdError, StoreError
 from filterd.learning.refit import refit_overlays
 from filterd.learning.scan import find_mailboxes, scan_mailbox
+from filterd.learning.waiting import learn_waiting
 from filterd.learning.watcher import RESCAN_SECONDS, Watched, Watcher
 from filterd.log import Logger
 from filterd.mailbox.interface import Mailbox
@@ -101,6 +102,7 @@ class Learner:
         if time.monotonic() >= self._journal_at:
             self._journal_at = time.monotonic() + JOURNAL_SECONDS
             store.journal.load()
+        learn_waiting(store, self._settings, self._fault, partial(self._beat, ""))
         is_refit_wanted = self._fit(store)
         is_busy = is_refit_wanted or any(one.scan_at <= time.monotonic() for one in watched)
         self._report(

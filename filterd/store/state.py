@@ -25,6 +25,7 @@ class State:
         self.models = self.path / "model"
         self.spool = self.path / "journal" / "spool"
         self.heartbeats = self.path / "heartbeats"
+        self.lessons = self.path / "lessons"
         self.locks = self.path / "locks"
 
     def create(self) -> None:
@@ -32,7 +33,7 @@ class State:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if os.geteuid() == 0:
                 self._give_to_service()
-            for folder in self.models, self.heartbeats, self.locks:
+            for folder in self.models, self.heartbeats, self.lessons, self.locks:
                 self._make(folder, 0o2770)
             self.create_journal()
 

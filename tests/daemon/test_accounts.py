@@ -12,18 +12,12 @@ import pytest
 
 from tests.support import mail
 from tests.support.cli import BIN, Filterd
-from tests.support.daemon import Daemon, patched, send
+from tests.support.daemon import Daemon, as_account, patched, send
 
 ROOT = Path(__file__).resolve().parents[2]
 pytestmark = pytest.mark.skipif(
     os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root and setpriv"
 )
-
-
-def as_account(user, group):
-    # It may read anything, since Python may lie in root's home, but writes as itself.
-    reading = "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"
-    return ["setpriv", f"--reuid={user}", f"--regid={user}", f"--groups={group}", *reading]
 
 
 def test_root_and_the_mail_user_learn_into_the_state_of_the_daemon(hop):

@@ -6,12 +6,13 @@ import subprocess
 
 import pytest
 
-from tests.support.cli import BIN, Filterd
-from tests.support.daemon import Daemon, wait_until
+from tests.support.cli import Filterd
+from tests.support.daemon import Daemon, as_account, patched, wait_until
 from tests.support.mail import ham, newsletter, spam
 from tests.support.mailstack import ALICE, BOB, CONFIG, MailStack, crlf, unavailable
 
 pytestmark = pytest.mark.skipif(bool(unavailable()), reason=str(unavailable()))
+SERVICE = 61001
 
 
 def move_all(stack, source, target):
@@ -90,40 +91,77 @@ def test_dovecot_lists_a_folder_that_filterd_made_as_subscribed(filterd, trained
     assert b"Gehalten.Pr&APw-fen" in names and (b"Lists" in names) == has_list
 
 
-def test_the_imapsieve_scripts():
+@pytest.fixture
+def imapsieve():
+    """A Dovecot set up as the manual says, and a state that it can write in only by its group."""
     stack = MailStack()
     scripts, state = stack.home / "filterd", stack.home / "state"
     shutil.copytree(CONFIG / "dovecot" / "imapsieve", scripts)
-    # The mail user may be unable to run this checkout's Python, so root replays its calls.
-    calls = stack.home / "calls"
-    calls.mkdir(mode=0o777)
-    shutil.chown(calls, "nobody")
-    recorder = stack.home / "recorder"
-    recorder.write_text(
-        f'#!/bin/sh\nn={calls}/$(/bin/date +%s%N)\necho "$@" >$n\n/bin/cat >$n.in\n'
-    )
-    recorder.chmod(0o755)
+    state.mkdir()
+    os.chown(state, SERVICE, SERVICE)
+    state.chmod(0o2770)
+    (stack.home / "filterd.toml").write_text(f'# state = "/elsewhere"\nstate = "{state}"\n')
     teach = scripts / "teach"
-    teach.write_text(teach.read_text().replace("/usr/local/bin/filterd-learn", str(recorder)))
-    conf = (scripts / "97-filterd-imapsieve.conf").read_text()
+    teach.write_text(teach.read_text().replace("/etc/filterd", str(stack.home)))
+    conf = (scripts / "97-filterd-imapsieve.conf").read_text() + f"mail_access_groups = {SERVICE}\n"
     stack.dovecot_conf = conf.replace("/etc/dovecot/filterd", str(scripts))
     with stack:
-        upload(stack, "INBOX", [newsletter(0)])
-        for source, target, label in (
-            ("INBOX", "Junk", "spam"),
-            ("Junk", "INBOX", "ham"),
-            ("INBOX", "Junk", "spam"),
-            ("Junk", "Trash", "spam"),
-            ("Trash", "Junk", "spam"),
-            ("Junk", "Gel&APY-schte", "spam"),
-        ):
-            move_all(stack, source, target)
-            for message in sorted(calls.glob("*.in")):
-                command = [BIN / "filterd-learn", *message.with_suffix("").read_text().split()]
-                environment = {"FILTERD_STATE": str(state), "FILTERD_CONFIG": os.devnull}
-                subprocess.run(command, input=message.read_bytes(), env=environment, check=True)
-                message.unlink()
-            assert [row["label"] for row in Filterd(state).json("history", "-u", ALICE)] == [label]
+        assert "\nsievec /etc/dovecot/filterd\n" in (CONFIG.parent / "docs/learning.md").read_text()
+        stack.run("sievec", "-c", stack.dovecot_config, scripts)
+        yield stack, Filterd(state)
+        assert "Error" not in stack.log()
+
+
+def labels_of_alice(filterd):
+    return [row["label"] for row in filterd.json("history", "-u", ALICE)]
+
+
+def test_the_imapsieve_scripts(imapsieve):
+    stack, filterd = imapsieve
+    upload(stack, "INBOX", [newsletter(0)])
+    for source, target, label in (
+        ("INBOX", "Junk", "spam"),
+        ("Junk", "INBOX", "ham"),
+        ("INBOX", "Junk", "spam"),
+        ("Junk", "Trash", "spam"),
+        ("Trash", "Junk", "spam"),
+        ("Junk", "Gel&APY-schte", "spam"),
+    ):
+        move_all(stack, source, target)
+        filterd("learn", "--sync")
+        assert labels_of_alice(filterd) == [label]
+    assert (
+        "Forgot tokens from 1 "
+        in filterd("learn", "-u", ALICE, "--forget", stdin=newsletter(0)).out
+    )
+
+
+def test_lessons_wait_for_the_daemon_and_keep_their_order(imapsieve):
+    stack, filterd = imapsieve
+    lessons = filterd.state / "lessons"
+    upload(stack, "INBOX", map(newsletter, range(30)))
+    move_all(stack, "INBOX", "Junk")
+    move_all(stack, "Junk", "INBOX")
+    assert len(os.listdir(lessons)) == 60
+    (lessons / "0.0.spam").write_text(f"{ALICE}\n")
+    with Daemon(filterd.state, doors=("spamd",), wrapper=as_account(SERVICE, SERVICE)) as daemon:
+        for label in "ham", "spam":
+            wait_until(
+                lambda: os.listdir(lessons) == ["0.0.spam.failed"], 60, lambda: daemon.output
+            )
+            assert labels_of_alice(filterd) == [label] * 30
+            if label == "ham":
+                move_all(stack, "INBOX", "Junk")
+        assert "0.0.spam.failed: empty" in daemon.wait_for("learning_failed")["cause"]
+
+
+def test_a_lesson_outlasts_a_ledger_that_is_away(imapsieve):
+    stack, filterd = imapsieve
+    upload(stack, "Junk", [spam(0)])
+    full = "from filterd.store.ledger import Ledger; Ledger.record = lambda *_: open('/', 'w')"
+    assert subprocess.run([*patched(full), *filterd.argv("learn", "--sync")]).returncode
+    filterd("learn", "--sync")
+    assert labels_of_alice(filterd) == ["spam"]
 
 
 def test_sort_beside_mbsync(filterd, tmp_path):

@@ -196,3 +196,9 @@ def patched(statement):
     """A `wrapper` that runs `statement` in the daemon first, to shorten a wait or cause a fault."""
     start = "import sys; del sys.argv[0]; from filterd.cli.main import main; main()"
     return [sys.executable, "-c", f"{statement}\n{start}"]
+
+
+def as_account(user, group):
+    # It may read anything, since Python may lie in root's home, but writes as itself.
+    reading = "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"
+    return ["setpriv", f"--reuid={user}", f"--regid={user}", f"--groups={group}", *reading]
