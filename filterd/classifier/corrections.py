@@ -83,18 +83,21 @@ class _Rarity:
 
 
 def fit_overlay(
-    model: Model, labels: Sequence[Label], sent: Counter[tuple[int, bool]], ham: Sequence[Tokens]
+    model: Model | None,
+    labels: Sequence[Label],
+    sent: Counter[tuple[int, bool]],
+    ham: Sequence[Tokens],
 ) -> Overlay:
     """`sent` counts all the owner's labels by sender and class. `ham` shows what is ordinary."""
     labels = sorted(labels, key=lambda label: label.key)
     acts = sorted((label for label in labels if label.is_deliberate), key=lambda label: label.id)
-    clear = CLEARANCE * model.sure_margin
     overruled = [  # A textbook model stays the textbook's for the site.
         label
         for label in labels
-        if not label.is_deliberate
+        if model
+        and not label.is_deliberate
         and (label.owner or model.kind == "nbsvm")
-        and model.margin(label.tokens) * _side(label) < clear
+        and model.margin(label.tokens) * _side(label) < CLEARANCE * model.sure_margin
     ]
     if not acts and not overruled:
         return EMPTY

@@ -58,17 +58,25 @@ class Overlay:
         self, margin: float, model: Model, tokens: Tokens, sender: int, is_known: bool = False
     ) -> Adjustment:
         """No label on another sender's mail reaches mail that `is_known`."""
-        if not len(exemplars := self.exemplars):
+        if (nearest := self._nearest(tokens, sender, is_known)) is None:
             return Adjustment()
+        target = float(nearest["margin"]) * model.sure_margin
+        lift = target - margin if (target - margin) * target > 0 else 0.0
+        return Adjustment(lift, bytes(nearest["key"]), target > 0)
+
+    def rescues(self, tokens: Tokens, sender: int) -> bool | None:
+        """Whether a person has called such mail ham. None if no label reaches it."""
+        nearest = self._nearest(tokens, sender)
+        return None if nearest is None else bool(nearest["margin"] <= -1)
+
+    def _nearest(self, tokens: Tokens, sender: int, is_known: bool = False) -> np.void | None:
+        if not len(exemplars := self.exemplars):
+            return None
         stranger = np.inf if is_known or sender in self.correspondents else exemplars["stranger"]
         needed = np.where(exemplars["sender"] == (sender or -1), exemplars["own"], stranger)
         nearness = self.likeness(tokens) / needed
         nearness[exemplars["sender"] == tokens.digest] = np.inf
-        if nearness[nearest := nearness.argmax()] < 1:
-            return Adjustment()
-        target = float(exemplars["margin"][nearest]) * model.sure_margin
-        lift = target - margin if (target - margin) * target > 0 else 0.0
-        return Adjustment(lift, bytes(exemplars["key"][nearest]), target > 0)
+        return exemplars[nearness.argmax()] if nearness.max() >= 1 else None
 
     def likeness(self, tokens: Tokens) -> Floats:
         """To each exemplar: the cosine, were this message's tokens as rare as the exemplar's."""

@@ -11,7 +11,6 @@ from filterd.classifier.corrections import fit_overlay, junked_senders
 from filterd.classifier.known import Known
 from filterd.classifier.labels import MINIMUM, Label
 from filterd.classifier.model import Model
-from filterd.classifier.overlay import EMPTY
 from filterd.config import Settings
 from filterd.store import known, training
 from filterd.store.connection import Store
@@ -120,7 +119,7 @@ def _fit_overlay(
         addresses, ids = known.read(store.database, owner)
     ham = [label for label in labels if not label.spam]
     ordinary = {one.key: one.tokens for one in ham + common * (len(ham) < _ORDINARY_HAM)}
-    overlay = fit_overlay(model, labels, sent, list(ordinary.values())) if model else EMPTY
+    overlay = fit_overlay(model, labels, sent, list(ordinary.values()))
     junked = junked_senders(model, labels) if model else ()
     arrays = replace(overlay, known=Known.of(addresses, junked, ids)).to_bytes()
     # An empty one still shows that its owner is a user. The site needs none.
