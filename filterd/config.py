@@ -258,7 +258,7 @@ def _explain(error: msgspec.ValidationError) -> str:
         field = re.split(r"\W+", place)[-1]
         kind = _TYPES.get(field) or Rule.__annotations__[field]
         choices = [arg for part in (kind, *get_args(kind)) for arg in get_args(part)]
-        problem += "; choose from " + ", ".join(c for c in choices if isinstance(c, str))
+        problem += "; choose from " + ", ".join(c for c in choices if c and isinstance(c, str))
     return f"setting {place}: {problem}"
 
 

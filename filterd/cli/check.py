@@ -73,6 +73,7 @@ def _row(mail: Mail, verdict: Verdict) -> dict[str, object]:
         "reason": verdict.reason,
         "rule": verdict.rule,
         "why": verdict.why,
+        "upstream": verdict.upstream,
     }
     return {
         "source": mail.source,

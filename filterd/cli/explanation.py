@@ -16,10 +16,11 @@ from filterd.config import Settings
 from filterd.errors import FilterdError
 from filterd.filter.pipeline import Pipeline
 from filterd.filter.scoring import Explanation
-from filterd.filter.verdict import KNOWN_SENDER, WRITTEN_TO, Verdict
+from filterd.filter.verdict import KNOWN_SENDER, RESCUED, WRITTEN_TO, Verdict
 from filterd.mailbox.paths import Mail
 from filterd.message.address import Identity
 from filterd.message.key import message_key
+from filterd.message.upstream import UPSTREAM
 from filterd.store.connection import Store, has_store, open_store
 from filterd.store.reports import labels_on_message
 
@@ -94,6 +95,9 @@ class Explainer:
 
     def show(self, mail: Mail, verdict: Verdict) -> None:
         say = self._console.print
+        if verdict.upstream:
+            effect = _UPSTREAM.get(verdict.why, "that does not decide")
+            say(f"  spam to the upstream filter ({verdict.upstream}); {effect}", soft_wrap=True)
         if explanation := self._explanation(mail):
             margin = explanation.site_share + explanation.user_share
             shares = f"site {explanation.site_share:+.2f}"
@@ -128,6 +132,7 @@ _WHY = {
     ESTABLISHED: "the score is lowered for a verified sender at an established domain",
     UNSURE: "not sure, so it passes: filterd has learned too little good mail of this kind",
 }
+_UPSTREAM = {UPSTREAM: "its verdict is kept", RESCUED: "the rescue of like mail overrules it"}
 _LIVE = "the live model includes it"
 _LIVE_FOR_USER = f"{_LIVE} for that user, and for others only if their labels bear it out"
 _NOT_LIVE = "the live model does not include it yet: run `filterd learn --sync`"

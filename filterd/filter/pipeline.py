@@ -4,22 +4,26 @@ It reads model files, never the database, and follows them as they change. Nothi
 here keeps a message from delivery: it passes unscored, with the reason.
 """
 
+import contextlib
 import time
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from filterd.classifier.labels import SITE
+from filterd.classifier.features.tokens import tokenize
+from filterd.classifier.labels import SITE, sender_of
 from filterd.classifier.model import Model
-from filterd.classifier.overlay import AnyOverlay
+from filterd.classifier.overlay import AnyOverlay, Overlay
 from filterd.config import Settings
 from filterd.errors import StoreError
 from filterd.filter.scoring import Explanation, Scorer
-from filterd.filter.verdict import Judgement, Policy, Score, Verdict
+from filterd.filter.verdict import KNOWN_SENDER, RESCUED, UNSURE, Judgement, Policy, Score, Verdict
 from filterd.message.address import Identity
 from filterd.message.aliases import original_recipient
 from filterd.message.key import message_key
 from filterd.message.parsing import Message, parse
 from filterd.message.submission import AS_RECEIVED, Arrival
+from filterd.message.upstream import UPSTREAM, spam_report
+from filterd.message.wrapping import as_learned
 from filterd.store import journal
 from filterd.store.journal import JournalEntry
 from filterd.store.model_files import ModelFiles
@@ -33,6 +37,8 @@ class Pipeline:
         """`on_fault` hears of each fault of the model files once. `in_mailbox` is as for Policy."""
         self.files = ModelFiles(State(settings.state))
         self._policy = Policy(settings, in_mailbox)
+        # A trial compares the two filters, so there filterd speaks for itself.
+        self._peer = "" if settings.on_trial else settings.upstream_filter
         self._on_fault = on_fault
         self._faults: set[str] = set()
         self._version = ""
@@ -50,6 +56,10 @@ class Pipeline:
             return self._judge(raw, recipients, arrival, message_key(raw) if keyed else b"")
         except Exception as error:
             verdicts = (Verdict("unscored", reason="error"),) * len(recipients)
+            with contextlib.suppress(Exception):  # The stamp would erase the other's verdict.
+                if report := self._report_on(message := parse(raw), raw):
+                    kept = Score(reason="error", why=UPSTREAM, upstream=report)
+                    verdicts = tuple(self._policy.decide(message, to, kept) for to in recipients)
             # The error's own text might quote the message.
             frames = traceback.extract_tb(error.__traceback__)[:-7:-1]
             where = ", from ".join(f"{f.filename}:{f.lineno} in {f.name}" for f in frames)
@@ -60,7 +70,8 @@ class Pipeline:
     def _judge(
         self, raw: bytes, recipients: Sequence[str], arrival: Arrival, key: bytes
     ) -> Judgement:
-        message, fault = parse(raw), ""
+        outer, fault = parse(raw), ""
+        message, report = self._opened(outer, raw)
         try:
             model, reason = self._model(), "untrained"
         except StoreError as error:
@@ -70,7 +81,9 @@ class Pipeline:
         else:
             scorer = Scorer(message, model, self._overlay(SITE), raw, arrival)
             scores = [scorer.score(self._personal(one), one) for one in recipients]
-        alias = original_recipient(message) if arrival.is_expanded else ""
+        if report:
+            scores = list(self._beside_upstream(message, report, recipients, scores))
+        alias = original_recipient(outer) if arrival.is_expanded else ""
         verdicts = tuple(
             self._policy.decide(message, recipient, scored, alias=alias)
             for recipient, scored in zip(recipients, scores, strict=True)
@@ -85,6 +98,33 @@ class Pipeline:
             message.sender if key else "",
         )
 
+    def _report_on(self, message: Message, raw: bytes) -> str:
+        return self._peer and spam_report(self._peer, message, raw)
+
+    def _opened(self, message: Message, raw: bytes) -> tuple[Message, str]:
+        """With the upstream report. Rules and rescues are about the mail, not its wrapper."""
+        if (report := self._report_on(message, raw)) and self._peer == "spamassassin":
+            message = as_learned(raw, message, is_flagged=True)
+        return message, report
+
+    def _beside_upstream(
+        self, message: Message, report: str, recipients: Sequence[str], scores: Sequence[Score]
+    ) -> Iterator[Score]:
+        """Its verdict yields to a known sender, and to a rescue, which needs no model."""
+        tokens, sender = tokenize(message), sender_of(message)
+
+        def is_rescued(overlay: AnyOverlay | None) -> bool | None:
+            return overlay.rescues(tokens, sender) if isinstance(overlay, Overlay) else None
+
+        by_site = is_rescued(self._overlay(SITE))
+        for recipient, scored in zip(recipients, scores, strict=True):
+            own = is_rescued(self._personal(recipient))
+            why = RESCUED if (by_site if own is None else own) else UPSTREAM
+            if scored.why == UNSURE:  # Such points are no verdict of filterd's own.
+                scored = scored._replace(points=0.0)
+            is_known = scored.why == KNOWN_SENDER
+            yield scored._replace(why=KNOWN_SENDER if is_known else why, upstream=report)
+
     def explain(self, raw: bytes, recipient: str) -> Explanation | None:
         """None when there is no model to explain."""
         try:
@@ -93,7 +133,7 @@ class Pipeline:
             model = None
         if model is None:
             return None
-        scorer = Scorer(parse(raw), model, self._overlay(SITE), raw)
+        scorer = Scorer(self._opened(parse(raw), raw)[0], model, self._overlay(SITE), raw)
         return scorer.explain(self._personal(recipient), recipient)
 
     def _model(self) -> Model | None:
@@ -150,7 +190,8 @@ def note_in_journal(
         user, sender = (
             text[:320].encode(errors="replace").decode().replace("\0", "") for text in texts
         )
+        reason = UPSTREAM if one.why == UPSTREAM else one.reason  # Learning asks whose it was.
         entries.append(
-            JournalEntry(now, judgement.key, user, sender, one.label, one.score, one.reason, action)
+            JournalEntry(now, judgement.key, user, sender, one.label, one.score, reason, action)
         )
     journal.append(state, entries, judgement.shared.label if is_final else "")

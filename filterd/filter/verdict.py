@@ -10,11 +10,12 @@ from filterd.config import Settings
 from filterd.filter.rules import Match, Rules
 from filterd.message.parsing import Message
 from filterd.message.submission import Arrival
+from filterd.message.upstream import UPSTREAM
 
 SPAM_SCORE = 5.0
 TOP_SCORE = 9.9
 # Words for `why`. The model has others.
-KNOWN_SENDER, WRITTEN_TO, UNSURE = "known-sender", "written-to", "unsure"
+KNOWN_SENDER, WRITTEN_TO, UNSURE, RESCUED = "known-sender", "written-to", "unsure", "rescued"
 
 VerdictName = Literal["spam", "ham", "unscored"]
 # The string by which administrators test a filter's installation.
@@ -44,6 +45,7 @@ class Verdict:
     why: str = ""
     # A site's Sieve rule files flagged mail in Junk, which a tag-only recipient never sees.
     tag_only: bool = False
+    upstream: str = ""  # The report of a filter that ran first and called it spam.
 
     @property
     def is_spam(self) -> bool:
@@ -72,6 +74,7 @@ class Verdict:
             (f"{prefix}Score", f"{self.score:.1f}"),
             (f"{prefix}Level", "*" * int(self.score)),
             (f"{prefix}Status", status),
+            *([(f"{prefix}Upstream", self.upstream)] if self.upstream else []),
         ]
 
 
@@ -112,6 +115,7 @@ class Score(NamedTuple):
     # Without any overlay. One correction can lift a score, and refused mail cannot be rescued.
     site_points: float = TOP_SCORE
     why: str = ""  # What weighed besides the content.
+    upstream: str = ""  # As in a verdict.
 
 
 class Policy:
@@ -131,15 +135,18 @@ class Policy:
         threshold = next((match for match in matches if match.rule.threshold), None)
         required = (threshold and threshold.rule.threshold) or SPAM_SCORE
         if skip:
-            return Verdict("unscored", required=required, rule=_name(skip))
+            return Verdict("unscored", required=required, rule=_name(skip), upstream=score.upstream)
         if listed:
             blocked = listed.rule.action == "block"
             score = score._replace(
                 points=TOP_SCORE if blocked else 0.0, reason="", site_points=TOP_SCORE, why=""
             )
         elif message.mentions(GTUBE):
-            score = Score(TOP_SCORE, 1.0, max(score.margin, 1.0), "gtube")
-        elif score.why in (KNOWN_SENDER, UNSURE):  # Under any threshold.
+            score = Score(TOP_SCORE, 1.0, max(score.margin, 1.0), "gtube", upstream=score.upstream)
+        elif score.why == UPSTREAM and score.points < required:
+            # Mail is refused only on filterd's own verdict.
+            score = score._replace(points=required, site_points=0.0)
+        elif score.why in (KNOWN_SENDER, UNSURE, RESCUED):  # Under any threshold.
             score = score._replace(points=min(score.points, round(required - 0.1, 1)))
         label: VerdictName = (
             "spam" if score.points >= required else "unscored" if score.reason else "ham"
@@ -155,6 +162,7 @@ class Policy:
             ",".join(dict.fromkeys(_name(match) for match in (listed, tag, threshold) if match)),
             score.why,
             tag_only=tag is not None,
+            upstream=score.upstream,
         )
 
     def _action(self, score: Score) -> Action:

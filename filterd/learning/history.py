@@ -8,6 +8,7 @@ from filterd.filter.verdict import SPAM_SCORE
 from filterd.mailbox.folders import Role
 from filterd.mailbox.interface import Item
 from filterd.message.marks import Marks
+from filterd.message.upstream import UPSTREAM
 from filterd.store.index import MessageState, Sorted
 from filterd.store.journal import JournalEntry
 
@@ -41,6 +42,11 @@ class History(NamedTuple):
     in_spam_folder: bool = False  # In a folder of the owner's own that is full of plain spam.
     from_correspondent: bool = False
     flagged_mail_is_filed: bool = False  # This mailbox is seen to have a rule that does so.
+
+    @property
+    def is_upstreams(self) -> bool:
+        """Whether filterd called it spam on the word of the filter before it."""
+        return self.verdict.reason == UPSTREAM if self.verdict else self.marks.upstream
 
 
 class Decision(NamedTuple):
@@ -81,7 +87,7 @@ def _at_first_sight(history: History) -> Decision:
     is_settled = history.as_found and is_ours is None and (history.score or 0) < SPAM_SCORE
     must_wait = is_ours if junk else not is_settled
     state = history.here._replace(due=min(history.arrived, history.now) + GRACE if must_wait else 0)
-    if verdict and not marks.other:
+    if verdict and (history.is_upstreams or not marks.other):
         # Flagged mail outside Junk may never have been there: no Sieve rule, a broken one, or POP.
         by_rule = history.flagged_mail_is_filed and history.item.is_read and verdict.action != "tag"
         was_in_junk = is_ours and (verdict.action == "filed" or by_rule)
@@ -114,6 +120,7 @@ def _as_it_lies(history: History, state: MessageState) -> Decision:
     is_close |= score is not None and not state.junk and (history.score or 0) >= SURE_HAM_BELOW
     if state.junk:
         # Another filter may have put it there, and no person has agreed.
+        said_spam = said_spam and not history.is_upstreams
         looks_good = history.score is not None and history.score < SURE_HAM_BELOW
         is_unseen = looks_good and not (item.is_read or said_spam)
         if history.from_correspondent or is_unseen or (said_spam and is_close):

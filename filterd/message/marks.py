@@ -6,6 +6,7 @@ from typing import NamedTuple
 from filterd.config import DEFAULT_PREFIX
 from filterd.message.parsing import Message
 from filterd.message.tags import has_spam_tag
+from filterd.message.upstream import UPSTREAM
 
 # Header, how it starts on spam, how it starts on ham.
 _STANDARD_MARKS = (("x-spam-flag", "yes", "no"), ("x-spam-status", "yes", "no"))
@@ -25,6 +26,7 @@ class Marks(NamedTuple):
     flagged: bool  # Whether filterd also asked for it to go to Junk.
     other: bool | None  # Whether another filter called it spam; None if none left a mark.
     score: float | None = None  # filterd's.
+    upstream: bool = False  # Whether filterd's verdict was that of the filter before it.
 
 
 def read_marks(message: Message, prefix: str = DEFAULT_PREFIX, wrapped: bool = False) -> Marks:
@@ -32,7 +34,8 @@ def read_marks(message: Message, prefix: str = DEFAULT_PREFIX, wrapped: bool = F
     prefix = prefix.lower()
     stamped = message.header(f"{prefix}checker-version").startswith("filterd")
     status = message.header(f"{prefix}status") if stamped else ""
-    judged = bool(status) and "reason=" not in status and "rule=skip" not in status
+    upstream = f"why={UPSTREAM}" in status
+    judged = bool(status) and (upstream or "reason=" not in status) and "rule=skip" not in status
     is_standard = stamped and prefix == DEFAULT_PREFIX.lower()
     opinions = [True] if wrapped or has_spam_tag(message.header("subject")) else []
     for name, on_spam, on_ham in _STANDARD_MARKS + _OTHER_MARKS:
@@ -48,4 +51,5 @@ def read_marks(message: Message, prefix: str = DEFAULT_PREFIX, wrapped: bool = F
         flagged=judged and status.startswith("Yes") and bool(message.header(f"{prefix}flag")),
         other=any(opinions) if opinions else None,
         score=float(score[1]) if score and judged else None,
+        upstream=upstream,
     )

@@ -1,10 +1,11 @@
 """The message rather than its wrapping: what a filter's report, or a person's forward, holds.
 
-This is for learning and for the key. At the door a wrapper is scored whole, since anyone can make
-one. Only one that was made at the site is opened.
+This is for learning and for the key. Anyone can make a wrapper, so at the door it is scored whole,
+unless the upstream filter has called it spam. Only one that was made at the site is opened.
 """
 
 import itertools
+from dataclasses import replace
 from typing import NamedTuple
 
 from filterd.errors import InputError
@@ -14,6 +15,7 @@ from filterd.message.marks import read_marks
 from filterd.message.parsing import Message, parse
 from filterd.message.received import entry_number, public_hop
 from filterd.message.tags import without_spam_tag
+from filterd.message.upstream import stamped_report
 
 MAX_FORWARD_PARTS = 5000
 _MAX_WRAPPERS = 4
@@ -52,12 +54,24 @@ def is_wrapped(raw: bytes) -> bool:
     return unwrap(raw).raw is not raw
 
 
-def as_learned(raw: bytes, parsed: Message | None = None) -> Message:
-    """What a label on `raw` is about. `parsed` saves parsing `raw` again."""
+def as_learned(raw: bytes, parsed: Message | None = None, is_flagged: bool = False) -> Message:
+    """What a label on `raw` is about. `parsed` saves parsing `raw` again.
+
+    `is_flagged` says that the site's SpamAssassin called it spam, where no stamp says so yet.
+    """
     inner, _, decoy = unwrap(raw)
-    if decoy:  # Junking the pitch around it must not junk the good mail inside.
-        return parse(inner[: decoy.start] + inner[decoy.end :])
-    return parsed if parsed and inner is raw else parse(inner)
+    if not decoy:
+        return parsed if parsed and inner is raw else parse(inner)
+    # Junking the pitch around it must not junk the good mail inside.
+    outer = parse(inner[: decoy.start] + inner[decoy.end :])
+    is_flagged = is_flagged or stamped_report(outer).startswith("spamassassin")
+    if not (is_flagged and decoy.is_original and inner is raw):
+        return outer
+    # spamass-milter wraps only the body. The true route is outside, where it cannot be forged.
+    original = parse(decoy.content(raw))
+    fields = {name: values for name, values in outer.fields.items() if name != "content-type"}
+    fields |= {name: values for name, values in original.fields.items() if name == "content-type"}
+    return replace(original, fields=fields, order=outer.order, whole=outer.whole)
 
 
 def attached_messages(raw: bytes) -> list[bytes]:
