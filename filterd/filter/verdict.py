@@ -146,7 +146,7 @@ class Policy:
         elif score.why == UPSTREAM and score.points < required:
             # Mail is refused only on filterd's own verdict.
             score = score._replace(points=required, site_points=0.0)
-        elif score.why in (KNOWN_SENDER, UNSURE, RESCUED):  # Under any threshold.
+        elif score.why in (KNOWN_SENDER, UNSURE):  # Under any threshold.
             score = score._replace(points=min(score.points, round(required - 0.1, 1)))
         label: VerdictName = (
             "spam" if score.points >= required else "unscored" if score.reason else "ham"

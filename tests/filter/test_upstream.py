@@ -11,6 +11,7 @@ from filterd.classifier.model import Model
 from filterd.config import Rule, load_settings
 from filterd.filter.pipeline import Pipeline
 from filterd.filter.verdict import Action
+from filterd.learning.refit import refit_overlays
 from filterd.message.parsing import parse
 from filterd.message.upstream import spam_report
 from filterd.message.wrapping import as_learned
@@ -22,7 +23,7 @@ from tests.support.maildirs import DAY, Maildir
 from tests.support.mailstack import ALICE, BOB, crlf
 from tests.support.senders import ENTRY, received, results, sent, train
 from tests.support.site import Site
-from tests.support.wrappers import ORIGINAL, enclose, fields
+from tests.support.wrappers import ORIGINAL, enclose, fields, report
 
 FLAG = "X-Spam-Flag: YES\n"
 STATUS = "X-Spam-Status: Yes, score=7.5 required=5.0\n\ttests=A,B\n"
@@ -89,6 +90,8 @@ def days_pass(site, box):
             True,
         ),
         ("spamassassin", ENTRY + "X-Spam-Flag: NO\n" + FLAG, True),
+        ("spamassassin", ENTRY + "X-Spam-F: YES\n", True),
+        ("spamassassin", ENTRY + "X-Spam-Filtered: yes\n", False),
         ("spamassassin", ENTRY + FLOOD + FLAG, True),
         ("spamassassin", ENTRY + "X-Spam-Status: No, score=0.1 tests=BAYES_00\n" + YES, False),
         ("spamassassin", STAMP + ENTRY, False),
@@ -103,14 +106,12 @@ def test_only_this_sites_marks_count(peer, headers, is_spam, monkeypatch):
 
 
 def test_the_report_is_one_short_plain_line():
-    def report(peer, headers):
+    def line(peer, headers):
         return spam_report(peer, parse(raw := ham(0, ENTRY + headers)), raw)
 
-    assert report("spamassassin", STATUS) == "spamassassin score=7.5 required=5.0 tests=A,B"
-    assert (
-        report("rspamd", STATUS + "X-Spam-Status: Yes, score=7.50\n" + YES) == "rspamd score=7.50"
-    )
-    long = report("spamassassin", "X-Spam-Status: Yes, tests=\0é\x0b" + "A" * 3000 + "\n")
+    assert line("spamassassin", STATUS) == "spamassassin score=7.5 required=5.0 tests=A,B"
+    assert line("rspamd", STATUS + "X-Spam-Status: Yes, score=7.50\n" + YES) == "rspamd score=7.50"
+    long = line("spamassassin", "X-Spam-Status: Yes, tests=\0é\x0b" + "A" * 3000 + "\n")
     assert long.isascii() and long.isprintable() and len(long) < 950
 
 
@@ -190,6 +191,8 @@ def test_a_rescue_holds_for_like_mail_of_that_user(site, is_trained):
     site.learn([flagged(newsletter(1))], False, ALICE)
     assert (why(ALICE), why(BOB)) == ("rescued", "upstream")
     assert site.verdict(flagged(spam()), ALICE).is_spam
+    strict = (Rule(recipient=ALICE, threshold=0.1),)
+    assert not under(site, flagged(newsletter(2)), rules=strict).is_spam
     site.learn([flagged(newsletter(3))], False)
     site.learn([flagged(newsletter(1))], True, ALICE)
     assert (why(ALICE), why(BOB)) == ("upstream", "rescued")
@@ -199,7 +202,8 @@ def test_mail_that_was_only_kept_rescues_nothing(site, box):
     train(site)
     box.add(received(spam(1), False), days_old=30)
     site.scan(box.root, ALICE)
-    site.refit()
+    refit_overlays(site.store, [ALICE])
+    assert not site.verdict(received(spam(1), False), ALICE).is_spam
     assert site.label(received(spam(1), False), ALICE) == "ham passive"
     assert site.verdict(flagged(spam(1)), ALICE).why == "upstream"
 
@@ -248,6 +252,16 @@ def test_spamass_milters_wrapper_is_its_content_under_the_true_header(site):
     assert tokenize(learned) == tokenize(as_learned(site.judge(wrapped(OLD))[1]))
     allow = Rule(sender="example.org", action="allow")
     assert under(site, raw, authserv_id="mx.example.test", rules=(allow,)).is_spam
+    train(site)
+    assert site.verdict(raw).margin == site.verdict(site.judge(raw)[1]).margin < 0
+
+
+def test_a_wrapper_made_here_is_opened_at_the_door_and_one_inside_it_is_not(site):
+    allow = Rule(sender="example.org", action="allow")
+    raw = FLAG.encode() + report(received(ham()))
+    assert not under(site, raw, authserv_id="mx.example.test", rules=(allow,)).is_spam
+    nested = report(ENTRY.encode() + report(ham(), text="cheap pills"))
+    assert as_learned(nested, is_flagged=True).texts == as_learned(nested).texts
 
 
 def test_the_commands(filterd, box):
