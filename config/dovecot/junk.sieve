@@ -1,6 +1,12 @@
-# Install as /etc/dovecot/sieve/junk.sieve, and compile it: sievec /etc/dovecot/sieve/junk.sieve
+# Files the mail that filterd has flagged. Compile it with sievec.
 require ["fileinto", "mailbox"];
 if header :is "X-Spam-Flag" "YES" {
-    fileinto :create "Junk";
+    if mailboxexists "INBOX.Junk" {
+        fileinto "INBOX.Junk";
+    } elsif mailboxexists "INBOX/Junk" {
+        fileinto "INBOX/Junk";
+    } else {
+        fileinto :create "Junk";
+    }
     stop;
 }

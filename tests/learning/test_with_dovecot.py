@@ -9,7 +9,7 @@ import pytest
 from tests.support.cli import Filterd
 from tests.support.daemon import Daemon, as_account, patched, wait_until
 from tests.support.mail import ham, newsletter, spam
-from tests.support.mailstack import ALICE, BOB, CONFIG, MailStack, crlf, unavailable
+from tests.support.mailstack import ALICE, BOB, CONFIG, MailStack, crlf, is_dovecot_24, unavailable
 
 pytestmark = pytest.mark.skipif(bool(unavailable()), reason=str(unavailable()))
 SERVICE = 61001
@@ -68,6 +68,8 @@ def test_dragging_a_newsletter_to_junk_and_back(trained, filterd):
 @pytest.mark.parametrize("kind", ["gz", "bz2", "lz4", "zstd"])
 def test_mail_that_dovecot_compressed(filterd, kind):
     conf = f"protocol imap {{\n mail_plugins = zlib\n}}\nplugin {{\n zlib_save = {kind}\n}}\n"
+    if is_dovecot_24():
+        conf = f"mail_plugins {{\n mail_compress = yes\n}}\nmail_compress_write_method = {kind}\n"
     message = spam(0) + b"many more words\n" * 20_000
     with MailStack(dovecot_conf=conf) as stack:
         upload(stack, "Junk", [message])
@@ -103,8 +105,9 @@ def imapsieve():
     (stack.home / "filterd.toml").write_text(f'# state = "/elsewhere"\nstate = "{state}"\n')
     teach = scripts / "teach"
     teach.write_text(teach.read_text().replace("/etc/filterd", str(stack.home)))
-    conf = (scripts / "97-filterd-imapsieve.conf").read_text() + f"mail_access_groups = {SERVICE}\n"
-    stack.dovecot_conf = conf.replace("/etc/dovecot/filterd", str(scripts))
+    conf = stack.snippet("dovecot/imapsieve/97-filterd-imapsieve.conf")
+    conf = conf.replace("mail_access_groups = filterd", f"mail_access_groups = {SERVICE}")
+    stack.dovecot_conf = conf.replace(f"{stack.home}/dovecot/filterd", str(scripts))
     with stack:
         assert "\nsievec /etc/dovecot/filterd\n" in (CONFIG.parent / "docs/learning.md").read_text()
         stack.run("sievec", "-c", stack.dovecot_config, scripts)

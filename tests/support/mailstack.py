@@ -11,6 +11,7 @@ discarded, unless `main_cf` gives it a transport. It needs root, and no DNS or p
 """
 
 import contextlib
+import functools
 import imaplib
 import json
 import os
@@ -96,20 +97,8 @@ hostname = mail.example.test
 postmaster_address = postmaster@example.test
 sendmail_path = /bin/false
 ssl = no
-disable_plaintext_auth = no
 auth_mechanisms = plain login
-mail_location = maildir:~/Maildir
 mail_fsync = never
-mail_plugins = quota
-passdb {{
-  driver = passwd-file
-  args = {home}/dovecot/users
-}}
-userdb {{
-  driver = passwd-file
-  args = {home}/dovecot/users
-  default_fields = uid=nobody gid=nogroup home={home}/mail/%n
-}}
 service auth {{
   unix_listener auth-postfix {{
     mode = 0666
@@ -121,10 +110,51 @@ service imap-login {{
     port = {imap_port}
   }}
 }}
+"""
+_DOVECOT_23 = """\
+disable_plaintext_auth = no
+mail_location = maildir:~/Maildir
+mail_plugins = quota
+passdb {{
+  driver = passwd-file
+  args = {home}/dovecot/users
+}}
+userdb {{
+  driver = passwd-file
+  args = {home}/dovecot/users
+  default_fields = uid=nobody gid=nogroup home={home}/mail/%n
+}}
 plugin {{
   quota = count:User quota
   quota_vsizes = yes
   quota_grace = 0
+  sieve = file:~/sieve;active=~/.dovecot.sieve
+}}
+"""
+_DOVECOT_24 = """\
+dovecot_config_version = 2.4.0
+dovecot_storage_version = 2.4.0
+auth_allow_cleartext = yes
+mail_driver = maildir
+mail_home = {home}/mail/%{{user | username}}
+mail_path = ~/Maildir
+mail_uid = nobody
+mail_gid = nogroup
+mail_plugins {{
+  quota = yes
+}}
+passdb passwd-file {{
+  passwd_file_path = {home}/dovecot/users
+}}
+userdb passwd-file {{
+  passwd_file_path = {home}/dovecot/users
+}}
+quota user {{
+  storage_grace = 0
+}}
+sieve_script personal {{
+  path = ~/sieve
+  active_path = ~/.dovecot.sieve
 }}
 """
 
@@ -136,6 +166,11 @@ def unavailable():
     if not all(shutil.which(name, path=_ENVIRONMENT["PATH"]) for name in ("postfix", "dovecot")):
         return "needs postfix, dovecot-imapd, dovecot-lmtpd and dovecot-sieve"
     return None
+
+
+@functools.cache
+def is_dovecot_24():
+    return subprocess.check_output(["dovecot", "--version"], env=_ENVIRONMENT) >= b"2.4"
 
 
 def free_port():
@@ -340,7 +375,8 @@ class MailStack:
             "10026": self.return_port,
             "10027": self.filter_port,
         }
-        text = (CONFIG / name).read_text()
+        newer = CONFIG / "dovecot" / "2.4" / Path(name).name
+        text = (newer if newer.exists() and is_dovecot_24() else CONFIG / name).read_text()
         text = re.sub(r"\b(24|1002[567])\b", lambda port: str(ports[port[0]]), text)
         text = re.sub(r"(?m)^smtp(?= +inet )", f"127.0.0.1:{self.smtp_port}", text)
         return text.replace("/etc/dovecot/", f"{self.home}/dovecot/")
@@ -375,15 +411,16 @@ class MailStack:
             shutil.chown(folder, "nobody", "nogroup")
         rule = self.snippet("dovecot/junk.sieve") if self.sieve else "keep;\n"
         (self.home / "dovecot/sieve/junk.sieve").write_text(rule)
+        quota = "quota_storage_size=" if is_dovecot_24() else "quota_rule=*:storage="
         (self.home / "dovecot/users").write_text(
             "".join(
                 f"{user}@example.test:{{PLAIN}}{PASSWORD}::::::"
-                f"userdb_quota_rule=*:storage={self.quotas.get(user, 0)}\n"
+                + (f"userdb_{quota}{self.quotas[user]}\n" if user in self.quotas else "\n")
                 for user in USERS
             )
         )
-        text = _DOVECOT_CONF.format(**vars(self)) + self.snippet("dovecot/95-filterd.conf")
+        text = (_DOVECOT_24 if is_dovecot_24() else _DOVECOT_23) + _DOVECOT_CONF
+        text = text.format(**vars(self)) + self.snippet("dovecot/95-filterd.conf")
         if not self.sieve:
-            text = text.replace("  sieve_before =", "  #")
             text += self.snippet("dovecot/96-filterd-folder.conf")
         self.dovecot_config.write_text(text + self.dovecot_conf)

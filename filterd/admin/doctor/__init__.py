@@ -5,13 +5,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from filterd.admin.doctor.access import check_config, check_maildirs, check_state
-from filterd.admin.doctor.dovecot import Dovecot, check_dovecot
+from filterd.admin.doctor.dovecot import check_dovecot
 from filterd.admin.doctor.health import check_daemon, check_learner, check_model
-from filterd.admin.doctor.neighbours import find_tool
 from filterd.admin.doctor.next_hop import check_next_hop, send_test
-from filterd.admin.doctor.postfix import Postfix, check_postfix, own_hooks, size_limit
+from filterd.admin.doctor.postfix import check_postfix, own_hooks, size_limit
 from filterd.admin.doctor.rules import check_rules
-from filterd.admin.doctor.site import Finding, Site, skipped, warning
+from filterd.admin.doctor.site import Finding, Site, problem, skipped, warning
+from filterd.admin.servers.dovecot import Dovecot
+from filterd.admin.servers.postfix import Postfix
+from filterd.admin.servers.tools import find_tool
 from filterd.errors import FilterdError, UnavailableError
 
 Check = Callable[[Site], Iterable[Finding]]
@@ -31,18 +33,18 @@ def examine(site: Site, request: Scope) -> Iterator[tuple[str, Finding]]:
 
     def of_postfix(site: Site) -> Iterable[Finding]:
         nonlocal postfix
-        if not (postconf := find_tool("postconf")):
+        if not find_tool("postconf"):
             return [skipped("Postfix is not installed")]
-        found = Postfix(postconf, request.postfix_config)
+        found = Postfix(request.postfix_config)
         if request.postfix_config or found.is_running:
             postfix = found
             return check_postfix(site, found)
         return _as_unused("Postfix", check_postfix(site, found))
 
     def of_dovecot(site: Site) -> Iterable[Finding]:
-        if not (doveconf := find_tool("doveconf")):
+        if not find_tool("doveconf"):
             return [skipped("Dovecot is not installed")]
-        found = Dovecot(doveconf, request.dovecot_config)
+        found = Dovecot(request.dovecot_config)
         findings = check_dovecot(site, found)
         in_use = request.dovecot_config or found.is_running
         return findings if in_use else _as_unused("Dovecot", findings)
@@ -86,7 +88,10 @@ def _if_it_answers(check: Check, site: Site) -> Iterator[Finding]:
     try:
         yield from check(site)
     except UnavailableError as error:
-        yield warning(f"its settings cannot be read: {error}", "mend them, or run doctor as root")
+        if os.geteuid():
+            yield warning(f"its settings cannot be read: {error}", "run doctor as root")
+        else:
+            yield problem(f"it refuses its settings: {error}", "mend them, or it will not restart")
 
 
 def _as_unused(name: str, findings: Iterable[Finding]) -> Iterator[Finding]:

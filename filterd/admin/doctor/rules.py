@@ -5,8 +5,9 @@ import heapq
 import itertools
 from collections.abc import Iterator
 
-from filterd.admin.doctor.postfix import Postfix, own_hooks
+from filterd.admin.doctor.postfix import own_hooks
 from filterd.admin.doctor.site import Finding, Site, ok, skipped, warning
+from filterd.admin.servers.postfix import Postfix
 from filterd.mailbox.maildir import list_files
 from filterd.mailbox.template import MaildirTemplate
 from filterd.message.parsing import parse

@@ -1,5 +1,7 @@
 """Each fault in a real Postfix or Dovecot is caused, and doctor names it."""
 
+import re
+
 import pytest
 
 from tests.support.daemon import wait_until
@@ -111,9 +113,37 @@ def test_dovecot_that_does_not_file_junk(examine):
         script.unlink()
         assert f"warning: cannot read {script}" in examine(stack, "dovecot")
         config = stack.dovecot_config
-        config.write_text(config.read_text().replace("$mail_plugins sieve", "$mail_plugins"))
+        config.write_text(re.sub(r"(?m) sieve$| sieve = yes", "", config.read_text()))
         assert examine(stack, "dovecot").startswith("problem: Dovecot delivers without Sieve")
         config.write_text("no such setting")
-        assert examine(stack, "dovecot").startswith("warning: its settings cannot be read")
+        assert examine(stack, "dovecot").startswith("problem: it refuses its settings")
     with MailStack("lmtp", sieve=False) as stack:
         assert examine(stack, "dovecot", "spam_action=folder").startswith("ok: ")
+
+
+def test_a_rule_that_ignores_the_prefix_or_discards(examine):
+    with MailStack("lmtp", dovecot_conf="namespace inbox {\n  prefix = INBOX.\n}\n") as stack:
+        assert examine(stack, "dovecot").startswith("ok: ")
+        script = stack.home / "dovecot/sieve/junk.sieve"
+        script.write_text('if header :is "X-Spam-Flag" "YES" { fileinto "Junk"; }')
+        assert "outside the prefix INBOX., so it lands in the Inbox" in examine(stack, "dovecot")
+        script.write_text('if header :is "X-Spam-Flag" "YES" { discard; }')
+        assert "discards or refuses spam" in examine(stack, "dovecot")
+
+
+@pytest.mark.parametrize(
+    ("name", "main_cf", "master_cf"),
+    [
+        ("rspamd", "smtpd_milters = inet:localhost:11332\n", ""),
+        ("spamassassin", "smtpd_milters = unix:spamass/spamass.sock\n", ""),
+        (
+            "spamassassin",
+            "content_filter = scan\n",
+            "scan unix - n n - - pipe argv=/bin/spamc -e\n",
+        ),
+    ],
+)
+def test_another_filter_is_noticed(examine, name, main_cf, master_cf):
+    with MailStack("lmtp", main_cf=main_cf, master_cf=master_cf) as stack:
+        assert f"warning: Postfix also hands mail to {name}" in examine(stack, "postfix")
+        assert examine(stack, "postfix", f"upstream_filter={name}").startswith("ok: ")

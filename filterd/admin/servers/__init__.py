@@ -1,0 +1,1 @@
+"""What `setup` and `doctor` know of Postfix and Dovecot, from those servers' own tools."""

@@ -1,0 +1,95 @@
+"""Dovecot's users, and where their mail lies. Nothing here opens or makes a mailbox."""
+
+import contextlib
+import json
+import pwd
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from filterd.admin.servers.dovecot import Dovecot
+from filterd.errors import ConfigError, UnavailableError
+from filterd.mailbox.template import MaildirTemplate
+
+_SAMPLE = 15  # Of those with a domain in their names, and of those without.
+_VARIABLES = {
+    r"%L?d\b|%\{(?:user *\| *)?domain[^}]*\}": "{domain}",
+    r"%L?n\b|%\{(?:user *\| *)?username[^}]*\}": "{user}",
+    r"%L?u\b|%\{user\b[^}]*\}": "{user}",
+}
+
+
+class User(NamedTuple):
+    name: str
+    owner: str  # The account that owns the files.
+    home: Path
+    path: Path
+    is_maildir: bool  # With its Inbox inside it, and not encrypted.
+
+    @property
+    def template(self) -> str:
+        """Its Maildir as `watch` would name everyone's; "" if the path does not show the name."""
+        user, _, domain = self.name.partition("@")
+        parts = list(reversed(self.path.parts))
+        for text, variable in (
+            (user, "{user}"),
+            (domain, "{domain}"),
+            (self.name, "{user}@{domain}"),
+        ):
+            if text in parts and (domain or variable == "{user}"):
+                parts[parts.index(text)] = variable
+        template = str(Path(*reversed(parts)))
+        return template if self.is_maildir and "{user}" in template else ""
+
+
+def sample_users(dovecot: Dovecot, domain: str) -> list[User]:
+    """Those who have mail, if any has. A folder's name may lack its user's `domain`."""
+    try:
+        names = dovecot.admin("user", "*").split()
+    except UnavailableError:  # A static user database cannot list anyone.
+        names = []
+    guesses = set(_named_by_folders(dovecot)) - {name.partition("@")[0] for name in names}
+    guesses |= {f"{name}@{domain}" for name in guesses if domain and "@" not in name}
+    names = sorted({*names, *guesses} - {"nobody"})
+    users: list[User] = []
+    for group in [n for n in names if "@" in n], [n for n in names if "@" not in n]:
+        users += filter(
+            None, (look_up(dovecot, name) for name in group[:: len(group) // _SAMPLE + 1])
+        )
+    return [user for user in users if user.path.is_dir()] or users
+
+
+def look_up(dovecot: Dovecot, name: str) -> User | None:
+    if re.search(r"^-|[*?]", name):
+        return None
+    try:
+        rows = json.loads(dovecot.admin("-f", "json", "user", name))
+    except (UnavailableError, ValueError):
+        return None
+    fields = {row["field"]: row["value"] for row in rows}
+    home, owner = Path(fields.get("home", "/")), fields.get("uid", "")
+    with contextlib.suppress(KeyError, ValueError):
+        owner = pwd.getpwuid(int(owner)).pw_name
+    if dovecot.version == "2.3":
+        driver, _, rest = fields.get("mail", "").partition(":")
+        place, *options = rest.split(":")
+        inbox = next((one[6:] for one in options if one.startswith("INBOX=")), "")
+    else:
+        driver = fields.get("mail_driver") or dovecot.value("mail_driver")
+        place = fields.get("mail_path", "")
+        inbox = fields.get("mail_inbox_path", dovecot.settings.get(("mail_inbox_path",), ""))
+    path = home / (place.removeprefix("~").removeprefix("/") if place[:1] == "~" else place)
+    if not driver and not place:  # Dovecot looks for this first.
+        driver, path = "maildir" * (home / "Maildir").is_dir(), home / "Maildir"
+    is_plain = inbox in ("", ".", place) and "mail_crypt" not in dovecot.plugins("lmtp")
+    return User(name, owner, home, path, driver == "maildir" and is_plain)
+
+
+def _named_by_folders(dovecot: Dovecot) -> Iterator[str]:
+    for value in dovecot.settings.values():
+        for pattern, variable in _VARIABLES.items():
+            value = re.sub(pattern, variable, value)
+        for template in re.findall(r"/[^\s:=]*\{user\}", value):
+            with contextlib.suppress(ConfigError):
+                yield from (name for name, _ in MaildirTemplate(template).mailboxes(lambda _: None))

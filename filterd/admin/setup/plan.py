@@ -1,0 +1,83 @@
+"""Every change that setup would make, as edits to files."""
+
+import itertools
+import json
+import re
+import tomllib
+from pathlib import Path
+
+from filterd.admin.setup.dovecot import LISTENER, dovecot_edits
+from filterd.admin.setup.edits import Edit, read
+from filterd.admin.setup.survey import SOCKET, Survey, door
+from filterd.config import Endpoint, Settings, parse_endpoint
+from filterd.errors import UnavailableError
+from filterd.mailbox.folders import Role, role_of
+
+DROP_IN = Path("/etc/systemd/system/filterd.socket.d/setup.conf")
+_UNLIMITED = 2_000_000_000  # Bytes, where Postfix sets no limit.
+
+
+def filterd_edits(site: Survey, settings: Settings, config: Path) -> list[Edit]:
+    listener = door(site.postfix)
+    others = [url for url in settings.listen if parse_endpoint(url).protocol in ("milter", "spamd")]
+    relay = Endpoint("lmtp", path=str(Path(site.dovecot.value("base_dir"), LISTENER)))
+    wanted: dict[str, object] = {"listen": [str(listener), *others], "relay": str(relay)}
+    if site.watch and not settings.watch:
+        wanted["watch"] = site.watch
+    if role_of(site.junk, settings.junk_folders) is not Role.JUNK:
+        wanted["junk_folders"] = [*settings.junk_folders, site.junk]
+    if site.postfix.other_filter and not settings.upstream_filter:
+        wanted["upstream_filter"] = site.postfix.other_filter
+    largest = int(site.postfix.value("message_size_limit")) or _UNLIMITED
+    if largest > settings.max_message_size:
+        wanted["max_message_size"] = largest
+    text = read(config)
+    text = 'state = "/var/lib/filterd"\n' if text is None else text
+    for name, value in wanted.items():
+        text = _with_setting(text, name, value)
+    socket = f"[Socket]\nListenStream=\nListenStream={listener.path}\n"
+    socket += "SocketUser=postfix\nSocketMode=0600\n"
+    return [Edit.of(config, text), Edit.of(DROP_IN, socket)]
+
+
+def postfix_edits(site: Survey) -> list[Edit]:
+    path = Path(site.postfix.folder, "main.cf")
+    text = read(path) or ""
+    for name in (hook.parameter for hook in site.transports):
+        # Of several, the last holds. One that is not there follows another, which is rerouted.
+        for found in list(re.finditer(rf"(?m)^{name}\s*=.*\n?(?:[ \t]+\S.*\n?)*", text))[-1:]:
+            value = site.postfix.value(name)
+            lines = f"# Before filterd setup: {name} = {value}\n"
+            lines += f"{name} = {value.partition(':')[0]}:unix:{SOCKET}\n"
+            text = text[: found.start()] + lines + text[found.end() :]
+    return [Edit.of(path, text)]
+
+
+def all_edits(site: Survey, settings: Settings, config: Path) -> tuple[list[Edit], ...]:
+    """For filterd, Dovecot and Postfix."""
+    own, dovecot = filterd_edits(site, settings, config), dovecot_edits(site)
+    for edit in own[1:] + dovecot:
+        if edit.before not in (None, edit.after) and edit.path != str(site.dovecot.config):
+            raise UnavailableError(f"{edit.path} is in the way; remove it, if nothing uses it")
+    return own, dovecot, postfix_edits(site)
+
+
+def _with_setting(text: str, name: str, value: object) -> str:
+    """In place of its present value, or below its example, and always above the first table."""
+    line, lines = f"{name} = {json.dumps(value, ensure_ascii=False)}\n", text.splitlines(True)
+    top = list(itertools.takewhile(lambda one: not one.lstrip().startswith("[["), lines))
+    for start, one in enumerate(top):
+        if re.match(rf"\ufeff?\s*\"?{name}\"?\s*=", one):
+            end = next(n for n in itertools.count(start + 1) if _is_toml(lines[start:n]))
+            return "".join([*lines[:start], line, *lines[end:]])
+    below = (n + 1 for n, one in enumerate(top) if one.startswith(f"# {name} ="))
+    above = "".join(lines[: (place := next(below, len(top)))])
+    return above + "\n" * (above[-1:] not in "\n") + line + "".join(lines[place:])
+
+
+def _is_toml(lines: list[str]) -> bool:
+    try:
+        tomllib.loads("".join(lines).removeprefix("\ufeff"))
+    except tomllib.TOMLDecodeError:
+        return False
+    return True

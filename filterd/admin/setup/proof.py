@@ -1,0 +1,75 @@
+"""Test messages, which show that mail arrives where it should. Each is deleted afterwards."""
+
+import contextlib
+import email.utils
+import json
+import smtplib
+import time
+
+from filterd.admin.servers.tools import ask
+from filterd.admin.setup.survey import Survey, door
+from filterd.errors import UnavailableError
+from filterd.filter.verdict import GTUBE
+
+PATIENCE = 60  # Seconds.
+_STAMP = "hdr.x-spam-checker-version"
+_OTHER = "or, if that address is forwarded or has rules of its own, name another with --send"
+
+
+def spam_reaches_junk(site: Survey) -> None:
+    """Handed straight to filterd: a filter before it would refuse the test string."""
+    name, text = _message(site.address, GTUBE)
+    try:
+        with smtplib.LMTP(door(site.postfix).path, 0, "localhost", timeout=PATIENCE) as client:
+            client.sendmail("", site.address, text)
+    except OSError as error:
+        raise UnavailableError(
+            f"a test for {site.address} did not get through filterd to Dovecot: {error}; "
+            "see `journalctl -u filterd`, or name another address with --send"
+        ) from None
+    folder = _collect(site, name)["mailbox"]
+    is_junk = folder == site.dovecot.inbox_namespace[1] + site.junk
+    if folder == "INBOX" or not (is_junk or site.has_rule):
+        raise UnavailableError(
+            f"a test spam for {site.address} landed in {folder}; see Dovecot's log, {_OTHER}"
+        )
+
+
+def mail_passes_filterd(site: Survey) -> None:
+    name, text = _message(site.address, "This shows that mail arrives. It can be deleted.")
+    config = site.postfix.folder
+    ask("sendmail", "-C", config, "-i", "-f", "<>", "--", site.address, stdin=text)
+    if "filterd" not in _collect(site, name)[_STAMP]:
+        raise UnavailableError(
+            f"a test for {site.address} arrived without passing filterd; transport_maps or "
+            "mailbox_transport_maps may route it, which setup does not change"
+        )
+
+
+def _message(address: str, body: str) -> tuple[str, str]:
+    """With no sender and marked automatic, so that it draws no bounce or vacation reply."""
+    name = email.utils.make_msgid("filterd-setup", domain := address.rpartition("@")[2])
+    return name, (
+        f"From: filterd setup <postmaster@{domain}>\nTo: <{address}>\n"
+        "Auto-Submitted: auto-generated\n"
+        f"Subject: Test from filterd setup\nDate: {email.utils.formatdate()}\n"
+        f"Message-ID: {name}\n\n{body}\n"
+    )
+
+
+def _collect(site: Survey, name: str) -> dict[str, str]:
+    """Its folder and its stamp."""
+    user, query = ("-u", site.tester.name), ("savedsince", "1d", "header", "message-id", name)
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        found = site.dovecot.admin("-f", "json", "fetch", *user, f"mailbox {_STAMP}", *query)
+        rows: list[dict[str, str]] = json.loads(found or "[]")
+        for row in rows:
+            with contextlib.suppress(UnavailableError):
+                site.dovecot.admin("expunge", *user, "mailbox", row["mailbox"], *query)
+        if rows:
+            return rows[0]
+        time.sleep(0.3)
+    raise UnavailableError(
+        f"a test for {site.address} did not arrive in {PATIENCE} s; see the mail log, {_OTHER}"
+    )

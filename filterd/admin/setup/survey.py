@@ -1,0 +1,168 @@
+"""What setup finds on this machine, or why it leaves the machine alone."""
+
+import contextlib
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from filterd.admin.servers.dovecot import Dovecot, Script
+from filterd.admin.servers.postfix import Hook, Postfix
+from filterd.admin.servers.tools import ask
+from filterd.admin.servers.users import User, look_up, sample_users
+from filterd.config import Endpoint, Settings, parse_endpoint
+from filterd.daemon.plan import reaches
+from filterd.errors import UnavailableError
+from filterd.mailbox.folders import Role
+from filterd.mailbox.maildir import Maildir
+from filterd.store.state import State
+
+SOCKET = "private/filterd"  # Within Postfix's queue, so that only Postfix can reach it.
+BY_HAND = "see mail-servers.md for the steps by hand"
+
+
+@dataclass(frozen=True)
+class Survey:
+    postfix: Postfix
+    dovecot: Dovecot
+    transports: list[Hook]  # By which Postfix delivers to Dovecot.
+    users: list[User]
+    watch: list[str]  # Empty if filterd cannot read the mailboxes.
+    junk: str  # Without the namespace prefix.
+    has_rule: bool
+    tester: User  # Gets the test messages.
+    address: str  # The tester's.
+
+
+def door(postfix: Postfix) -> Endpoint:
+    return Endpoint("lmtp", path=str(Path(postfix.value("queue_directory"), SOCKET)))
+
+
+def routes_to_filterd(postfix: Postfix, settings: Settings | None = None) -> list[Hook]:
+    """A port in `listen` counts only while the daemon runs: other filters use the same ones."""
+    daemon = State(settings.state).daemon_info() if settings else None
+    doors = [door(postfix), *map(parse_endpoint, daemon["listen"] if daemon else ())]
+    return [hook for hook in postfix.hooks() if any(reaches(hook.target, own) for own in doors)]
+
+
+def running_postfix(config: str | None) -> Postfix:
+    try:
+        postfix = Postfix(config)
+    except UnavailableError as error:
+        raise UnavailableError(f"cannot read Postfix's settings: {error}; {BY_HAND}") from None
+    if not postfix.is_running:
+        raise UnavailableError("Postfix is not running; start it, so that setup can test it")
+    return postfix
+
+
+def survey(settings: Settings, postfix: Postfix, config: str | None, address: str) -> Survey:
+    """`config` is Dovecot's. Raises UnavailableError for a site that it does not understand."""
+    _check_filterd(settings)
+    dovecot = _running_dovecot(config)
+    transports = _transports(postfix, dovecot)
+    has_rule = _has_rule(dovecot)
+    domain = _domain(postfix, transports)
+    users = sample_users(dovecot, domain)
+    tester, address = _tester(dovecot, users, domain, address)
+    users = users or [tester]
+    # Layouts that differ among like users are hashed or historical, and no pattern covers them.
+    layouts = {("@" in user.name, user.template) for user in users}
+    is_regular = len(dict(layouts)) == len(layouts) and all(user.template for user in users)
+    watch = sorted({template for _, template in layouts}) if is_regular else []
+    junk = _junk_folder(dovecot, users, settings)
+    return Survey(postfix, dovecot, transports, users, watch, junk, has_rule, tester, address)
+
+
+def _check_filterd(settings: Settings) -> None:
+    if settings.maildir or settings.on_trial or settings.action_on_spam != "tag":
+        raise UnavailableError(
+            "filterd's config sets maildir, header_prefix or spam_action, and setup has Dovecot "
+            f"file the spam; remove those, or {BY_HAND}"
+        )
+    with contextlib.suppress(UnavailableError):
+        if "=loaded" in ask("systemctl", "show", "--property=LoadState", "filterd.service"):
+            return
+    raise UnavailableError(
+        "systemd does not run here, or has no filterd.service; install the package first"
+    )
+
+
+def _running_dovecot(config: str | None) -> Dovecot:
+    try:
+        dovecot = Dovecot(config)
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"cannot read Dovecot's settings: {error}; mend that first"
+        ) from None
+    if not dovecot.is_known_version:
+        raise UnavailableError(f"setup knows Dovecot 2.3 and 2.4, not {dovecot.version}; {BY_HAND}")
+    if not dovecot.is_running:
+        raise UnavailableError("Dovecot is not running; start it, so that setup can test it")
+    if not any(Path(dovecot.value("mail_plugin_dir")).glob("lib*_sieve_plugin.so")):
+        raise UnavailableError("Dovecot has no Sieve, which files the spam; install dovecot-sieve")
+    return dovecot
+
+
+def _transports(postfix: Postfix, dovecot: Dovecot) -> list[Hook]:
+    listeners = list(dovecot.lmtp_listeners())
+    hooks = (hook for hook in postfix.hooks() if not hook.service)
+    if not (
+        found := [hook for hook in hooks if any(reaches(hook.target, own) for own in listeners)]
+    ):
+        names = "virtual_transport", "mailbox_transport", "mailbox_command", "transport_maps"
+        now = ", ".join(f"{name} = {postfix.value(name)}" for name in names if postfix.value(name))
+        raise UnavailableError(
+            f"no transport in main.cf delivers to this Dovecot by LMTP ({now}); "
+            f"make virtual_transport or mailbox_transport do so, or {BY_HAND}"
+        )
+    if (level := postfix.value("lmtp_tls_security_level")) not in ("", "none", "may"):
+        raise UnavailableError(f"Postfix insists on TLS for LMTP ({level}); {BY_HAND}")
+    return found
+
+
+def _has_rule(dovecot: Dovecot) -> bool:
+    scripts = {path: Script(path) for path in dovecot.site_scripts() if path.is_file()}
+    for path, script in scripts.items():
+        if script.drops_spam:
+            raise UnavailableError(
+                f"{path} discards or refuses flagged mail, so a mistake of filterd's would lose "
+                "it; have that rule file it in Junk"
+            )
+    return any(script.files_spam(dovecot.inbox_namespace[1]) for script in scripts.values())
+
+
+def _domain(postfix: Postfix, transports: list[Hook]) -> str:
+    """One whose mail takes those transports, if main.cf spells one out."""
+    is_local = any(hook.parameter != "virtual_transport" for hook in transports)
+    domains = postfix.value("mydestination" if is_local else "virtual_mailbox_domains")
+    return next((one for one in re.split(r"[\s,]+", domains) if re.fullmatch(r"[\w.-]+", one)), "")
+
+
+def _tester(dovecot: Dovecot, users: list[User], domain: str, address: str) -> tuple[User, str]:
+    if address:
+        if user := look_up(dovecot, address) or look_up(dovecot, address.partition("@")[0]):
+            return user, address
+        raise UnavailableError(f"Dovecot knows no user {address}; give --send a mailbox's address")
+    # A user's own rules might forward the test, or file it elsewhere.
+    for user in sorted(users, key=lambda user: os.path.lexists(user.home / ".dovecot.sieve")):
+        if "@" in user.name or domain:
+            return user, user.name if "@" in user.name else f"{user.name}@{domain}"
+    raise UnavailableError("Dovecot names no user to test with; give one with --send ADDRESS")
+
+
+def _junk_folder(dovecot: Dovecot, users: list[User], settings: Settings) -> str:
+    """One that Dovecot makes for everyone, else the one that most have, else one that it names."""
+    named = {
+        n: box for n, box in dovecot.mailboxes().items() if "Junk" in box.get("special_use", "")
+    }
+    held = Counter(
+        folder.name
+        for user in users
+        if user.is_maildir and user.path.is_dir()
+        for folder in Maildir(user.path, user.name, settings).folders(lambda _: None)
+        # Users choose these names, and this one goes into the site's config.
+        if folder.role is Role.JUNK and re.fullmatch(r"\w[\w -]*", folder.name)
+    )
+    made = [name for name, box in named.items() if box.get("auto", "no") != "no"]
+    return [*made, *(name for name, _ in held.most_common()), *named, "Junk"][0]

@@ -1,0 +1,150 @@
+"""`filterd setup`."""
+
+import contextlib
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from filterd.admin.setup import changes, edits
+from filterd.admin.setup.edits import Record
+from filterd.admin.setup.plan import all_edits
+from filterd.admin.setup.survey import Survey, routes_to_filterd, running_postfix, survey
+from filterd.cli.common import safe, settings_options, warn
+from filterd.config import SYSTEM_CONFIG, load_settings
+from filterd.errors import FilterdError, UnavailableError
+
+_STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+_PATH = click.Path(exists=True, resolve_path=True)
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command("setup", short_help="Put filterd between this machine's Postfix and Dovecot.")
+@click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--undo", is_flag=True, help="Take back what setup changed.")
+@click.option("--send", metavar="ADDRESS", default="", help="The mailbox to test with.")
+@click.option("--postfix-config", envvar="MAIL_CONFIG", type=_PATH, help="The folder of main.cf.")
+@click.option("--dovecot-config", type=_PATH, help="Where dovecot.conf is.")
+@settings_options
+def command(
+    config: str | None,
+    state: str | None,
+    overrides: tuple[str, ...],
+    dry_run: bool,
+    yes: bool,
+    undo: bool,
+    send: str,
+    postfix_config: str | None,
+    dovecot_config: str | None,
+) -> None:
+    """Read the running Postfix and Dovecot, show each change, and ask. Then start filterd, learn
+    from the mailboxes, and route mail through it. If a step or a test fails, all is taken back.
+
+    The two test messages are deleted again. Dovecot's reload makes mail programs reconnect.
+    """
+    if send and not re.fullmatch(r"[^\s<>@*?]+@[\w.-]+", send):
+        raise click.BadParameter("give one bare address", param_hint="--send")
+    if os.geteuid():
+        raise UnavailableError("setup changes the servers' settings; run it as root")
+    os.umask(0o022)
+    with contextlib.nullcontext() if dry_run else edits.one_at_a_time():
+        record = Record.load()
+        if undo:
+            _undo(record, dry_run, yes)
+            return
+        if record and not record.is_finished:
+            raise UnavailableError("a setup was cut short; run `filterd setup --undo` first")
+        path = Path(config).absolute() if config else SYSTEM_CONFIG
+        settings = load_settings(str(path) if path.exists() else os.devnull, overrides, state=state)
+        postfix = running_postfix(postfix_config)
+        if routes := routes_to_filterd(postfix, settings):
+            _say(f"Nothing to change: Postfix's {routes[0]} leads to filterd.")
+            return
+        if record:
+            raise UnavailableError(
+                "Postfix has been routed past filterd since setup ran; run `filterd setup --undo` "
+                "and then setup again"
+            )
+        site = survey(settings, postfix, dovecot_config, send)
+        own, for_dovecot, for_postfix = all_edits(site, settings, path)
+        record = Record(own, for_dovecot, for_postfix, postfix_config, dovecot_config)
+        _describe(site)
+        if _agreed((edit.diff() for edit in record.edits), dry_run, yes):
+            _set_up(site, record)
+
+
+def _say(text: str) -> None:
+    try:
+        click.echo(safe(text))
+    except OSError:  # A lost terminal must not stop a rollback.
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+
+
+def _describe(site: Survey) -> None:
+    owners = sorted({user.owner for user in site.users})
+    taught = "filterd cannot read them, so Dovecot's IMAPSieve will hand it what people move"
+    rows = {
+        "Postfix": "delivers to Dovecot by " + ", ".join(map(str, site.transports)),
+        "Dovecot": f"{site.dovecot.version}, {site.dovecot.config}",
+        "Mailboxes": ", ".join(site.watch) or taught,
+        "Owner": "each user" if owners[1:] else owners[0],
+        "Junk": "the site's own rule files spam"
+        if site.has_rule
+        else site.dovecot.inbox_namespace[1] + site.junk,
+        "Other filter": site.postfix.other_filter,
+        "Test with": site.address,
+    }
+    for name, value in rows.items():
+        if value:
+            _say(f"{name:14}{value}")
+
+
+def _agreed(diffs: Iterable[list[str]], dry_run: bool, yes: bool) -> bool:
+    for lines in filter(None, diffs):
+        click.echo()
+        for line in lines:
+            click.secho(safe(line.expandtabs()), fg=_COLOURS.get(line[:1]))
+    click.echo()
+    if dry_run or not (yes or click.confirm("Make these changes?")):
+        _say("Nothing was changed.")
+        return False
+    return True
+
+
+def _on_stop(action: signal.Handlers | None) -> None:
+    for number in _STOPS:
+        signal.signal(number, signal.default_int_handler if action is None else action)
+
+
+def _set_up(site: Survey, record: Record) -> None:
+    _on_stop(None)
+    try:
+        for step in changes.steps(site, record):
+            _say(step)
+    except BaseException as error:
+        _on_stop(signal.SIG_IGN)
+        _say("Taking everything back")
+        try:
+            changes.undo(record, _say)
+        except (FilterdError, OSError) as second:
+            warn(error)
+            raise UnavailableError(f"it could not all be taken back: {second}") from None
+        _say("Mail flows as it did before.")
+        raise
+    _say("Mail now passes filterd. `filterd status` shows how well it does.")
+    if not site.watch:
+        _say("It needs 20 ham and 20 spam to start judging: see learning.md on how to teach it.")
+
+
+def _undo(record: Record | None, dry_run: bool, yes: bool) -> None:
+    if not record:
+        _say(f"Nothing to take back: there is no {edits.RECORD}.")
+    elif _agreed((edit.diff(backwards=True) for edit in reversed(record.edits)), dry_run, yes):
+        _on_stop(signal.SIG_IGN)
+        changes.undo(record, _say)
+        _say("Mail no longer passes filterd. What it has learned is kept.")

@@ -1,0 +1,156 @@
+import shutil
+import tomllib
+
+import pytest
+
+from tests.support.mail import GTUBE, ham, spam
+from tests.support.maildirs import Maildir
+from tests.support.mailstack import ALICE, BOB, is_dovecot_24, wait_for
+
+FLAGGED = f"Subject: x\n\n{GTUBE}\n".encode()
+PREFIX = "namespace inbox {\n  prefix = INBOX.\n  separator = .\n}\n"
+OWN_SIEVE = (
+    "protocol lmtp {\n  mail_plugins = $mail_plugins sieve\n}\n"
+    "plugin {\n  sieve_after = HOME/own.sieve\n}\n",
+    "protocol lmtp {\n  mail_plugins {\n    sieve = yes\n  }\n}\n"
+    "sieve_script own {\n  type = after\n  path = HOME/own.sieve\n}\n",
+)
+
+
+def deliver(site, raw, user="alice", folder=None):
+    before = set(site.files(user, folder))
+    site.send(raw, [f"{user}@example.test"])
+    (path,) = wait_for(lambda: set(site.files(user, folder)) - before, what=site.log)
+    return path.read_bytes()
+
+
+def test_it_adds_to_what_is_there_once_and_takes_it_back(server):
+    site = server([PREFIX + own for own in OWN_SIEVE], main_cf="smtpd_milters =\n")
+    rule = 'require "fileinto"; if header :is "Subject" "list" { fileinto "INBOX.Lists"; }'
+    (site.home / "own.sieve").write_text(rule)
+    box = Maildir(site.maildir())
+    for number in range(1000, 1030):
+        box.add(ham(number), days_old=9)
+        box.add(spam(number), "Spam", days_old=9)
+    box.folder("Lists")
+    site.run("chown", "-R", "nobody:", site.maildir())
+    before = site.settings()
+    shown = site.setup("--dry-run")
+    assert "INBOX.Spam" in shown and f"{site.home}/mail/{{user}}/Maildir" in shown
+    assert "Nothing was changed" in site.setup(stdin="n\n") and site.settings() == before
+
+    site.setup(stdin="y\n")
+    assert not any(b"filterd setup" in raw for raw in site.mail() + site.mail(folder="Spam"))
+    assert b"X-Spam-Status: No" in deliver(site, ham(0))
+    assert deliver(site, spam(0), folder="Spam") and deliver(site, spam(1), "bob", "Spam")
+    assert deliver(site, b"Subject: list\n\nx\n", folder="Lists")
+    after = site.settings()
+    assert "Nothing to change" in site.setup("--yes") and site.settings() == after
+
+    site.setup("--undo", "--yes")
+    assert site.settings() == before
+    assert b"X-Spam" not in deliver(site, spam(2))
+
+
+def test_undo_overwrites_no_later_edit_and_strands_no_mail(server):
+    site = server()
+    site.setup("--yes")
+    main, own = site.postfix_config / "main.cf", site.home / "dovecot/filterd/filterd.conf"
+    routed = main.read_text()
+    main.write_text(routed.replace("unix:private/filterd", "unix:./private/filterd"))
+    assert "still leads to filterd" in site.setup("--undo", "--yes", exits=69)
+    assert deliver(site, FLAGGED, folder="Junk")
+
+    main.write_text(routed + "smtpd_banner = later\n")
+    own.write_text(edited := own.read_text() + "# later\n")
+    assert "Left as they are" in site.setup("--undo", "--yes")
+    assert "filterd" not in main.read_text() and "later" in main.read_text()
+    assert own.read_text() == edited and own.with_name("junk.sieve").exists()
+    assert b"X-Spam" not in deliver(site, FLAGGED)
+
+
+@pytest.mark.parametrize("fault", ["refused config", "bypass", "killed"])
+def test_a_failure_is_taken_back(server, fault):
+    site = server()
+    if fault == "bypass":
+        transport = f"{{example.test=lmtp:inet:127.0.0.1:{site.lmtp_port}}}"
+        site.run("postconf", f"transport_maps=inline:{transport}")
+        site.reload()
+    before = site.settings()
+    if fault == "refused config":
+        refusal = 'grep -q filterd.conf "$2" && echo Fatal >&2 && exit 1'
+        site.tool("doveconf", f'#!/bin/sh\n{refusal}\nexec /usr/bin/doveconf "$@"\n')
+        assert "filterd: Fatal" in site.setup("--yes", exits=69)
+    elif fault == "bypass":
+        assert "arrived without passing filterd" in site.setup("--yes", exits=69)
+    else:
+        site.tool("sendmail", "#!/bin/sh\nkill -9 $PPID\n")
+        site.setup("--yes", exits=-9)
+        assert deliver(site, FLAGGED, folder="Junk")
+        assert "cut short" in site.setup("--yes", exits=69)
+        site.setup("--undo", "--yes")
+    assert site.settings() == before and not (site.home / "pid").exists()
+    assert b"X-Spam" not in deliver(site, FLAGGED)
+
+
+def test_a_site_that_it_does_not_understand_is_told_why(server):
+    site = server(OWN_SIEVE)
+    before = site.settings()
+    (site.home / "own.sieve").write_text('if header :contains "X-Spam-Flag" "YES" { discard; }')
+    assert "would lose it" in site.setup("--yes", exits=69)
+    (site.home / "own.sieve").unlink()
+    assert "knows no user" in site.setup("--yes", "--send", "zed@example.test", exits=69)
+    assert "spam_action" in site.setup("--yes", "-o", "spam_action=folder", exits=69)
+    assert site.settings() == before
+    site.run("postconf", "virtual_transport=virtual")
+    site.reload()
+    assert "(virtual_transport = virtual)" in site.setup("--yes", exits=69)
+    site.stop()
+    wait_for(lambda: "Postfix is not running" in site.setup("--yes", exits=69))
+
+
+def test_it_notices_another_filter_and_a_static_user_database(server):
+    site = server()
+    text = site.dovecot_config.read_text()
+    if is_dovecot_24():
+        text = text.replace("userdb passwd-file {", "userdb static {")
+    else:
+        start, end = text.index("userdb {"), text.index("default_fields =")
+        text = text[:start] + "userdb {\n  driver = static\n  args" + text[end + 14 :]
+    site.stop_dovecot()
+    site.dovecot_config.write_text(text)
+    site.start_dovecot()
+    site.run("postconf", "smtpd_milters=inet:localhost:11332", "message_size_limit=0")
+    site.reload()
+    site.setup("--yes")
+    config = tomllib.loads((site.home / "filterd.toml").read_text())
+    assert (config["upstream_filter"], config["watch"]) == ("rspamd", [site.maildir_template])
+    assert config["max_message_size"] > 10**9
+
+
+def test_mailboxes_that_it_cannot_read_teach_by_imapsieve_beside_the_sites_own(server):
+    site = server(
+        (
+            "mail_location = mdbox:~/mdbox\nprotocol imap {\n  mail_plugins = $mail_plugins "
+            "imap_sieve\n}\nplugin {\n  sieve_plugins = sieve_imapsieve sieve_extprograms\n"
+            "  sieve_global_extensions = +vnd.dovecot.pipe\n  sieve_pipe_bin_dir = HOME/bin\n"
+            "  imapsieve_mailbox1_name = Junk\n  imapsieve_mailbox1_before = HOME/own.sieve\n}\n",
+            "mail_driver = mdbox\nmail_path = ~/mdbox\nsieve_pipe_bin_dir = HOME/bin\n"
+            "mailbox Junk {\n  sieve_script own {\n    type = before\n    cause = copy\n"
+            "    path = HOME/own.sieve\n  }\n}\n",
+        )
+    )
+    (site.home / "own.sieve").write_text('require ["vnd.dovecot.pipe", "copy"]; pipe :copy "own";')
+    assert "IMAPSieve" in site.setup("--yes", "--send", BOB)
+    calls = site.home / "calls"
+    calls.touch()
+    shutil.chown(calls, "nobody")
+    for name in "own", "filterd-teach":
+        assert name == "own" or (site.home / "bin" / name).exists()
+        site.tool(name, f'#!/bin/sh\n/bin/cat >/dev/null\necho {name} "$@" >>{calls}\n')
+    with site.imap() as client:
+        for source, target in ("INBOX", "Junk"), ("Junk", "INBOX"):
+            client.select(source)
+            assert client.uid("MOVE", "1:*", target)[0] == "OK"
+    lessons = [f"filterd-teach {label} {ALICE}" for label in ("spam", "ham")]
+    assert calls.read_text().splitlines() == ["own", *lessons]
