@@ -5,19 +5,33 @@ PYTHON ?= $(or $(shell for name in python3 python3.14 python3.13 python3.12 pyth
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; \
 	done),$(error filterd needs Python 3.11 or later; name one with PYTHON=/path/to/python))
 
+QUICK = tests/message tests/classifier/test_fitting.py tests/classifier/test_textbook.py \
+	tests/classifier/test_tokens.py tests/cli tests/config tests/mailbox tests/net tests/server
+RECIPES = tests/admin/setup/test_setup.py tests/admin/doctor/test_neighbours.py \
+	tests/e2e/test_postfix.py tests/learning/test_with_dovecot.py
+
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test lint bench soak fuzz install uninstall
+.PHONY: help demo test test-quick test-recipes test-system lint bench soak fuzz deb install uninstall
 
 help:
-	@sed -n 's/^\([a-z]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-10s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
 
 demo: $(VENV)/.run ## Filter example mail through the real daemon
 	$(BIN)/filterd demo
 
 test: $(VENV)/.dev ## Run the tests; those that need a mail server skip without it
 	$(BIN)/python -m pytest -n 2
+
+test-quick: $(VENV)/.dev ## Run the tests of reading, scoring and the commands, with warnings as errors
+	PYTHONWARNINGS=error $(BIN)/python -m pytest -n 2 -W error $(QUICK)
+
+test-recipes: $(VENV)/.dev ## Run the recipes and `setup` on this machine's Postfix and Dovecot
+	$(BIN)/python -m pytest -n 2 $(RECIPES)
+
+test-system: $(VENV)/.dev ## Install the package on a booted Debian 13; needs root
+	$(BIN)/python -m pytest tests/system/on_debian13.py -x -v
 
 lint: $(VENV)/.dev ## Check style, types and the layers
 	$(BIN)/ruff check
@@ -34,6 +48,9 @@ soak: $(VENV)/.dev ## Count every message through Postfix while things are kille
 fuzz: $(VENV)/.dev ## Fuzz the parsers
 	$(PIP) atheris
 	$(BIN)/python -m fuzz
+
+deb: ## Build filterd.deb for this Debian
+	sh packaging/deb/build.sh
 
 install: ## Install the program, units and manual under DESTDIR and PREFIX
 	PYTHON='$(PYTHON)' PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' sh packaging/install.sh install

@@ -6,7 +6,7 @@ umask 022
 root=$DESTDIR$PREFIX
 venv=$root/lib/filterd
 config=$DESTDIR/etc/filterd/filterd.toml
-units="filterd.service filterd.socket filterd-learn.service"
+units="filterd.service filterd.socket filterd-learn.service filterd-backup.service filterd-backup.timer"
 
 # systemd looks under these two prefixes only. Any other is a private copy, and leaves /etc alone.
 system=false
@@ -92,11 +92,12 @@ install)
             systemctl daemon-reload
             systemctl try-restart filterd.service filterd-learn.service
         fi
-        echo "Next: edit $config, then run 'systemctl enable --now filterd' and 'filterd doctor'."
+        echo "Next: run 'filterd setup'."
     fi
     ;;
 uninstall)
     if $live && [ -d /run/systemd/system ] && [ -e "$root/lib/systemd/system/filterd.service" ]; then
+        "$root/bin/filterd" setup --undo --yes
         # shellcheck disable=SC2086
         systemctl disable --now $units
     fi

@@ -7,7 +7,7 @@ here keeps a message from delivery: it passes unscored, with the reason.
 import contextlib
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from filterd.classifier.features.tokens import tokenize
 from filterd.classifier.labels import SITE, sender_of
@@ -163,14 +163,6 @@ class Pipeline:
             self._faults.add(fault)
             self._on_fault(fault)
         return fault
-
-
-def score(
-    message: Message, model: Model, common: AnyOverlay | None, personal: Iterable[AnyOverlay | None]
-) -> list[Score]:
-    """One score for each personal overlay, on top of the site's model and overlay."""
-    scorer = Scorer(message, model, common)
-    return [scorer.score(one) for one in personal]
 
 
 def note_in_journal(

@@ -109,7 +109,8 @@ def imapsieve():
     conf = conf.replace("mail_access_groups = filterd", f"mail_access_groups = {SERVICE}")
     stack.dovecot_conf = conf.replace(f"{stack.home}/dovecot/filterd", str(scripts))
     with stack:
-        assert "\nsievec /etc/dovecot/filterd\n" in (CONFIG.parent / "docs/learning.md").read_text()
+        guide = (CONFIG.parent / "docs/learning.md").read_text()
+        assert "\nsievec -c /etc/dovecot/dovecot.conf /etc/dovecot/filterd" in guide
         stack.run("sievec", "-c", stack.dovecot_config, scripts)
         yield stack, Filterd(state)
         assert "Error" not in stack.log()

@@ -14,7 +14,7 @@ def find_tool(name: str) -> str | None:
 
 
 def ask(name: str, *arguments: str, stdin: str = "", seconds: float = 30) -> str:
-    """The tool's output. Raises UnavailableError with its last complaint."""
+    """The tool's output. Raises UnavailableError with its last complaints."""
     if not (tool := find_tool(name)):
         raise UnavailableError(f"{name} is not installed")
     try:
@@ -29,7 +29,7 @@ def ask(name: str, *arguments: str, stdin: str = "", seconds: float = 30) -> str
     except subprocess.TimeoutExpired:
         raise UnavailableError(f"{name} does not answer") from None
     if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2]
+        cause = " ".join(done.stderr.strip().splitlines()[-4:])
         raise UnavailableError(cause or f"{name} exits with status {done.returncode}")
     return done.stdout
 

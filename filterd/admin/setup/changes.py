@@ -39,7 +39,7 @@ def steps(site: Survey, record: Record) -> Iterator[str]:
     _apply(record.dovecot)
     dovecot = Dovecot(record.dovecot_config)
     for script in (edit.path for edit in record.dovecot if edit.path.endswith(".sieve")):
-        ask("sievec", *dovecot.options, script)
+        ask("sievec", "-c", str(dovecot.config), script)  # Or it asks the running Dovecot.
     _reload_dovecot(dovecot)
     yield f"Sending a test spam through filterd to {site.address}"
     proof.spam_reaches_junk(site)
