@@ -26,6 +26,7 @@ _MAX_COMMAND = 510
 _SESSION_FAULTS = (421, 503, 530)
 # A parameter needs the extension of its own name, unless it is listed here.
 _EXTENSION_FOR = {"BODY": "8BITMIME", "RET": "DSN", "ENVID": "DSN", "NOTIFY": "DSN", "ORCPT": "DSN"}
+_BURST_SECONDS = 10
 KEPT_SECONDS = 0.2
 STEADY_LOAD = 20  # Clients in a row, each leaving within KEPT_SECONDS of the last.
 # A server applies a new configuration only to new connections.
@@ -125,7 +126,12 @@ class Client:
         return _final(await self._command("MAIL FROM:" + self._spell(origin.sender)))
 
     async def rcpt(self, recipient: Address) -> Reply:
-        return _final(await self._command("RCPT TO:" + self._spell(recipient)))
+        deadline = time.monotonic() + _BURST_SECONDS
+        while _is_users_burst(reply := await self._command("RCPT TO:" + self._spell(recipient))):
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(0.05)
+        return _final(reply)
 
     async def data(self, chunks: Chunks, accepted: int) -> AsyncIterator[Reply]:
         """Send the message, and yield the result for each of the `accepted` recipients."""
@@ -212,6 +218,11 @@ def _require(reply: Reply, step: str) -> Reply:
     if not reply.ok:
         raise PeerError(f"answered {step} with {reply}")
     return reply
+
+
+def _is_users_burst(reply: Reply) -> bool:
+    """Dovecot limits a user's concurrent deliveries, and a restart holds up several."""
+    return reply.code == 451 and "Too many concurrent deliveries" in reply.text
 
 
 def _final(reply: Reply) -> Reply:

@@ -62,6 +62,10 @@ class Stream(asyncio.Protocol):
     def has_input(self) -> bool:
         return bool(self._input)
 
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopped_at < math.inf
+
     def start_clock(self, timeout: float | None = None) -> None:
         """From here to the next call, all waits share a deadline, which a trickle does not move."""
         self.timeout = timeout or self.timeout

@@ -182,6 +182,14 @@ def test_closing_finishes_messages_in_flight_and_drops_idle_clients(proxy, hop):
     assert len(hop.deliveries) == 2
 
 
+def test_closing_refuses_the_probe_of_a_cached_connection(proxy, monkeypatch):
+    monkeypatch.setattr("filterd.net.stream.STOP_GRACE_RESTING", 30)
+    with proxy.dialogue() as cached:
+        closed = proxy.begin_closing()
+        wait_for(lambda: cached.say("RSET")[0] == 421)
+        closed.result(10)
+
+
 def test_closing_does_not_wait_for_ever(proxy, hop, monkeypatch):
     monkeypatch.setattr("filterd.net.stream.STOP_GRACE_BUSY", 0.1)
     with proxy.dialogue() as stalled:

@@ -148,3 +148,13 @@ def test_probe_reports_the_greeting_or_the_failure(started):
     hop.close()
     with pytest.raises(UnavailableError, match="next hop"):
         asyncio.run(probe(Settings(relay=hop.url)))
+
+
+def test_a_burst_for_one_user_waits_for_dovecot_but_not_for_ever(proxy, hop, monkeypatch):
+    busy = f"451 4.3.0 <{ALICE}> Too many concurrent deliveries for user"
+    replies = iter([busy] * 3)
+    hop.script = lambda step: next(replies, None) if step.startswith("RCPT") else None
+    assert proxy.send(HAM) == [250]
+    monkeypatch.setattr("filterd.delivery.client._BURST_SECONDS", 0.1)
+    hop.answer("RCPT", busy)
+    assert proxy.send(HAM) == [451]

@@ -22,7 +22,7 @@ def load(stop_file):
         with smtplib.SMTP("127.0.0.1", 25, "client.example.org") as client:
             client.sendmail("sender@example.org", "bob@example.test", f"Subject: {count}\n\nload\n")
         count += 1
-        time.sleep(0.05)
+        time.sleep(0.01)
     print(count)
 
 

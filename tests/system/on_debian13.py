@@ -4,8 +4,10 @@ The tests run in order, on one machine.
 """
 
 import json
+import re
 import shutil
 import subprocess
+import textwrap
 
 import pytest
 
@@ -141,7 +143,7 @@ def test_a_failure_at_any_step_leaves_mail_flowing(machine, tool, words):
 
 
 def test_setup_filters_and_learns(machine):
-    print(machine("filterd setup --yes"))
+    machine("filterd setup --yes")
     assert not machine(f"doveadm search -u {ALICE} subject 'Test from filterd setup'")
     assert_filters(machine)
     assert_a_drag_is_learned(machine)
@@ -156,15 +158,15 @@ def test_an_upgrade_under_load_defers_nothing(machine):
     before, start = machine(daemon), len(machine.log())
     load = machine.start("python3 /src/tests/system/client.py load /root/stop")
     machine("apt-get install -y --reinstall /var/tmp/filterd.deb; sleep 3")
-    for _ in range(5):
+    for _ in range(10):
         machine("systemctl restart filterd; sleep 1")
     machine("touch /root/stop")
     sent = int(load.communicate()[0])
-    wait_for(lambda: not machine("postqueue -j"), what=machine.log)
+    assert not re.findall('.*(?:status=deferred|"fault").*', machine.log()[start:])
+    wait_for(lambda: not machine("postqueue -j"))
     stamped = machine("doveadm search -u bob@example.test header x-spam-status score")
     print(f"{sent} messages")
     assert len(stamped.splitlines()) == sent > 50 and machine(daemon) != before
-    assert "status=deferred" not in (log := machine.log()[start:]) and "reason=error" not in log
 
 
 def test_a_reboot(machine):
@@ -183,12 +185,43 @@ def test_the_daily_backup_restores_into_a_missing_state(machine):
     assert_a_drag_is_learned(machine)
 
 
+def test_warnings_reach_the_journal_as_such(machine):
+    machine("cp /etc/filterd/filterd.toml .; echo 'x = 1' >>/etc/filterd/filterd.toml")
+    machine("systemctl kill --kill-whom=main --signal=HUP filterd")
+    warnings = "journalctl -u filterd -p warning -o cat"
+    wait_for(lambda: "reload_failed" in machine(warnings), what=machine.log)
+    machine("cp filterd.toml /etc/filterd; systemctl reload filterd")
+
+
+def test_a_persons_own_unit_starts_beside_the_system_config(machine):
+    machine("useradd -m pat; install -d -o pat /home/pat/Maildir{,/cur,/new,/tmp}")
+    unit = "systemd-run --wait --pipe --quiet --uid=pat -E XDG_RUNTIME_DIR=/run/user/$(id -u pat)"
+    machine("systemctl start user@$(id -u pat)")
+    machine(f"{unit} systemctl --user start filterd-sort")
+    wait_for(machine.path("/home/pat/.local/state/filterd/ledger.db").exists, what=machine.log)
+    machine(f"{unit} systemctl --user is-active filterd-sort; systemctl stop user@$(id -u pat)")
+
+
 def test_undo_leaves_a_working_server(machine):
     machine("postconf smtpd_banner=later; filterd setup --undo --yes")
     assert_flows_unfiltered(machine)
     assert "filterd" not in machine("postconf -n; doveconf -n; systemctl restart dovecot postfix")
     assert machine("postconf -h smtpd_banner") == "later\n"
     assert_flows_unfiltered(machine)
+
+
+def test_the_manuals_steps_by_hand_work(machine):
+    guide = (ROOT / "src/docs/mail-servers.md").read_text().partition("\n## Which door")[0]
+    dovecot, settings, *rest = map(textwrap.dedent, re.findall(r"(?s)```\w+\n(.*?) *```", guide))
+    machine("cp -a /etc/dovecot /etc/postfix /etc/filterd /root")
+    config = machine.path("/etc/filterd/filterd.toml")
+    config.write_text(f'state = "/var/lib/filterd"\n{settings}')
+    for step in dovecot, *rest:
+        assert deliver(machine, spam(next(numbers))) == ("INBOX", False)
+        machine(step.replace("alice@example.org", ALICE))
+    assert_filters(machine)
+    machine("rm -r /etc/{dovecot,postfix,filterd}; cp -a dovecot postfix filterd /etc")
+    machine("postfix reload; doveadm reload; systemctl disable --now filterd filterd-learn")
 
 
 def test_mailboxes_that_it_cannot_read_teach_by_imapsieve(machine):
@@ -198,6 +231,8 @@ def test_mailboxes_that_it_cannot_read_teach_by_imapsieve(machine):
     name = parse(raw := newsletter(0)).header("message-id")
     assert deliver(machine, raw) == ("INBOX", True)
     client(machine, "drag INBOX INBOX.Junk", f"'{name}'")
+    machine(f"doveadm backup -u {ALICE} maildir:/var/vmail/copy")
+    assert "Junk" in machine("filterd learn --dry-run --maildir /var/vmail/copy")
     check = f"filterd check --json -u {ALICE} next.eml"
     wait_for(lambda: json.loads(machine(check))["verdict"] == "spam", 60, machine.log)
 

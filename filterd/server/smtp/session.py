@@ -89,7 +89,8 @@ class _Session(SMTP):
             enable_SMTPUTF8=True,
             loop=asyncio.get_running_loop(),
         )
-        commands: Any = _CommandStream(stream)
+        self._commands = _CommandStream(stream)
+        commands: Any = self._commands
         self._reader = self._writer = self.transport = commands
         self.session = self._create_session()
 
@@ -188,6 +189,14 @@ class _Session(SMTP):
         self._greeted = False
         self._answer(Reply(220, "2.0.0 Ready to start TLS"))
         return await self._stream.start_tls(self._services.tls)
+
+    async def smtp_RSET(self, arg: str) -> None:
+        # Postfix probes a cached connection so. Refused now, it opens another; at MAIL, it defers.
+        if self._stream.is_stopping and not self._transaction:
+            self._stream.write(refusal("Closing the connection: filterd is stopping"))
+            self._commands.close()
+        else:
+            await super().smtp_RSET(arg)
 
     async def smtp_XFORWARD(self, arg: str | None) -> None:
         if self._transaction:
