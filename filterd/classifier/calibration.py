@@ -16,7 +16,7 @@ _RIGHT_FOR_WRONG = 4  # A wrong label harms a fit more than a missing one.
 # So few labels may all be slips. They may not cost more than this share of the catch.
 _FEW_LABELS, _MOST_COST = 10, 0.02
 _EXTENSION_COST = 2.5  # Of the spam, as a share: this many in the number of ham.
-_FREE_SHARE = 0.007
+_FREE_SHARE, _FREE_SHARE_ALONE = 0.007, 0.05  # Of the spam, left below a threshold.
 _HEAVY_TAIL = 3  # The highest ham thin out this much more slowly than the upper middle.
 # Floors, as shares of the typical spam's score: always; and more while a kind is unknown, if its
 # sender is not signed and if it is. That fades by a factor of e with each _KNOWN senders.
@@ -109,9 +109,9 @@ def for_each_kind(
     for kind, count in enumerate(senders):
         ham = of_ham[kinds[~spam] == kind]
         needed = threshold(ham, of_spam, loss, len(of_ham), free)
-        if not alone and len(of_spam) >= 1000:  # Where the classes lie far apart, caution is cheap.
-            like = of_spam[kinds[spam] == kind]
-            share = _FREE_SHARE * min(_USUAL_LOSS / loss, 1)
+        if len(of_spam) >= 1000:  # Where the classes lie far apart, caution is cheap.
+            like = of_spam if alone else of_spam[kinds[spam] == kind]
+            share = (_FREE_SHARE_ALONE if alone else _FREE_SHARE) * min(_USUAL_LOSS / loss, 1)
             needed = max(needed, float(np.quantile(like if len(like) >= 50 else of_spam, share)))
         unknown = math.exp(-min(count / _KNOWN, len(ham) / _KNOWN_ALONE if alone else math.inf))
         unsigned, signed = (least + typical * caution * unknown for caution in _CAUTION)

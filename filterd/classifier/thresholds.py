@@ -14,7 +14,9 @@ ESTABLISHED, UNSURE = "established", "unsure"
 _FOR_ESTABLISHED, _FOR_SIGNED, _FOR_UNSUBSCRIBE = 0.35, 0.06, 0.1
 FAMILIAR_HEADER = -0.29  # A header that scores under this is like those of the ham.
 _DOUBT_BELOW = 0.11  # From this far under the boldest threshold, mail is a close call.
-_CLOSE_CALL = 0.35  # The margins, from 0 down, that close calls are spread over.
+# The margins, from 0 down, that those are spread over. Kept small, so that the scores below them
+# are not learned as ham either: missed spam lies there, and would breed more.
+_CLOSE_CALL = 0.08
 IN_PART = 0.1  # Scales the margin of a verdict on part of a message, which makes it a close call.
 SECOND_LOOK = 0.14  # What the text after padding must score beyond the threshold.
 LEAST_BODY = -0.15  # A long text counts for no more than this, under a stranger's header.
