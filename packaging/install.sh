@@ -97,7 +97,7 @@ install)
     ;;
 uninstall)
     if $live && [ -d /run/systemd/system ] && [ -e "$root/lib/systemd/system/filterd.service" ]; then
-        "$root/bin/filterd" setup --undo --yes
+        [ ! -e /var/lib/filterd-setup/record.json ] || "$root/bin/filterd" setup --undo --yes
         # shellcheck disable=SC2086
         systemctl disable --now $units
     fi

@@ -17,8 +17,8 @@ from filterd.config import find_config, load_settings
 from filterd.errors import ConfigError
 
 CHECKS = (
-    "config", "state", "daemon", "learner", "model", "postfix", "next-hop", "dovecot", "maildirs",
-    "rules",
+    "config", "state", "daemon", "learner", "model", "setup", "postfix", "next-hop", "dovecot",
+    "maildirs", "rules",
 )  # fmt: skip
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "problem": "red"}
 

@@ -5,18 +5,23 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import click
 
+from filterd.admin.doctor import Scope, examine
+from filterd.admin.doctor import site as doctor
 from filterd.admin.setup import changes, edits
 from filterd.admin.setup.edits import Record
 from filterd.admin.setup.plan import all_edits
 from filterd.admin.setup.survey import Survey, routes_to_filterd, running_postfix, survey
 from filterd.cli.common import safe, settings_options, warn
-from filterd.config import SYSTEM_CONFIG, load_settings
+from filterd.config import SYSTEM_CONFIG, Settings, load_settings
 from filterd.errors import FilterdError, UnavailableError
+from filterd.store.model_files import ModelFiles
+from filterd.store.state import State
 
 _STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 _PATH = click.Path(exists=True, resolve_path=True)
@@ -52,18 +57,24 @@ def command(
     if os.geteuid():
         raise UnavailableError("setup changes the servers' settings; run it as root")
     os.umask(0o022)
+    path = Path(config).absolute() if config else SYSTEM_CONFIG
+    load = partial(
+        load_settings, str(path) if path.exists() else os.devnull, overrides, state=state
+    )
     with contextlib.nullcontext() if dry_run else edits.one_at_a_time():
         record = Record.load()
         if undo:
-            _undo(record, dry_run, yes)
+            if record:
+                _undo(record, dry_run, yes)
+            else:
+                _nothing_to_undo(load, postfix_config)
             return
         if record and not record.is_finished:
             raise UnavailableError("a setup was cut short; run `filterd setup --undo` first")
-        path = Path(config).absolute() if config else SYSTEM_CONFIG
-        settings = load_settings(str(path) if path.exists() else os.devnull, overrides, state=state)
-        postfix = running_postfix(postfix_config)
+        settings, postfix = load(), running_postfix(postfix_config)
         if routes := routes_to_filterd(postfix, settings):
             _say(f"Nothing to change: Postfix's {routes[0]} leads to filterd.")
+            _confirm_it_works(settings, path, postfix_config, dovecot_config)
             return
         if record:
             raise UnavailableError(
@@ -76,6 +87,8 @@ def command(
         _describe(site)
         if _agreed((edit.diff() for edit in record.edits), dry_run, yes):
             _set_up(site, record)
+            if not ((model := ModelFiles(State(settings.state)).site()) and model.model):
+                _say("It judges none until it has learned 20 ham and 20 spam: see learning.md.")
 
 
 def _say(text: str) -> None:
@@ -87,7 +100,8 @@ def _say(text: str) -> None:
 
 def _describe(site: Survey) -> None:
     owners = sorted({user.owner for user in site.users})
-    taught = "filterd cannot read them, so Dovecot's IMAPSieve will hand it what people move"
+    taught = f"{site.users[0].path}: not plain Maildirs with their Inbox, all named alike; "
+    taught += "so IMAPSieve will hand filterd what people move"
     rows = {
         "Postfix": "delivers to Dovecot by " + ", ".join(map(str, site.transports)),
         "Dovecot": f"{site.dovecot.version}, {site.dovecot.config}",
@@ -98,6 +112,7 @@ def _describe(site: Survey) -> None:
         else site.dovecot.inbox_namespace[1] + site.junk,
         "Other filter": site.postfix.other_filter,
         "Test with": site.address,
+        "Take care": "; ".join(site.notes),
     }
     for name, value in rows.items():
         if value:
@@ -137,14 +152,33 @@ def _set_up(site: Survey, record: Record) -> None:
         _say("Mail flows as it did before.")
         raise
     _say("Mail now passes filterd. `filterd status` shows how well it does.")
-    if not site.watch:
-        _say("It needs 20 ham and 20 spam to start judging: see learning.md on how to teach it.")
 
 
-def _undo(record: Record | None, dry_run: bool, yes: bool) -> None:
-    if not record:
-        _say(f"Nothing to take back: there is no {edits.RECORD}.")
-    elif _agreed((edit.diff(backwards=True) for edit in reversed(record.edits)), dry_run, yes):
+def _confirm_it_works(settings: Settings, config: Path, *configs: str | None) -> None:
+    scope = Scope(configs[0], configs[1], skip=("learner", "model", "maildirs", "rules"))
+    found = [one for _, one in examine(doctor.survey(settings, str(config), None), scope)]
+    for finding in found:
+        if finding.cure:
+            warn(f"{finding.text}; {finding.cure}")
+    if any(finding.level == "problem" for finding in found):
+        sys.exit(os.EX_UNAVAILABLE)
+
+
+def _undo(record: Record, dry_run: bool, yes: bool) -> None:
+    if _agreed((edit.diff(backwards=True) for edit in reversed(record.edits)), dry_run, yes):
         _on_stop(signal.SIG_IGN)
-        changes.undo(record, _say)
+        changes.undo(record, warn)
         _say("Mail no longer passes filterd. What it has learned is kept.")
+
+
+def _nothing_to_undo(load: Callable[[], Settings], postfix_config: str | None) -> None:
+    """The package's removal depends on this to leave no route to filterd."""
+    routes = []
+    with contextlib.suppress(FilterdError):
+        routes = routes_to_filterd(running_postfix(postfix_config), load())
+    if routes:
+        raise UnavailableError(
+            f"Postfix's {routes[0]} leads to filterd, and setup did not make it so; "
+            "take that back by hand, and reload Postfix"
+        )
+    _say("Nothing to take back.")

@@ -211,7 +211,8 @@ def test_undo_leaves_a_working_server(machine):
 
 
 def test_the_manuals_steps_by_hand_work(machine):
-    guide = (ROOT / "src/docs/mail-servers.md").read_text().partition("\n## Which door")[0]
+    guide = (ROOT / "src/docs/mail-servers.md").read_text()
+    guide = guide.partition("## In an order")[2].partition("\n## Which door")[0]
     dovecot, settings, *rest = map(textwrap.dedent, re.findall(r"(?s)```\w+\n(.*?) *```", guide))
     machine("cp -a /etc/dovecot /etc/postfix /etc/filterd /root")
     config = machine.path("/etc/filterd/filterd.toml")
@@ -219,6 +220,8 @@ def test_the_manuals_steps_by_hand_work(machine):
     for step in dovecot, *rest:
         assert deliver(machine, spam(next(numbers))) == ("INBOX", False)
         machine(step.replace("alice@example.org", ALICE))
+    assert_filters(machine)
+    assert "take that back by hand" in machine("apt-get remove -y filterd", exits=100)
     assert_filters(machine)
     machine("rm -r /etc/{dovecot,postfix,filterd}; cp -a dovecot postfix filterd /etc")
     machine("postfix reload; doveadm reload; systemctl disable --now filterd filterd-learn")

@@ -10,6 +10,7 @@ from filterd.admin.doctor.health import check_daemon, check_learner, check_model
 from filterd.admin.doctor.next_hop import check_next_hop, send_test
 from filterd.admin.doctor.postfix import check_postfix, own_hooks, size_limit
 from filterd.admin.doctor.rules import check_rules
+from filterd.admin.doctor.setup import check_setup
 from filterd.admin.doctor.site import Finding, Site, problem, skipped, warning
 from filterd.admin.servers.dovecot import Dovecot
 from filterd.admin.servers.postfix import Postfix
@@ -58,6 +59,7 @@ def examine(site: Site, request: Scope) -> Iterator[tuple[str, Finding]]:
         "daemon": check_daemon,
         "learner": check_learner,
         "model": check_model,
+        "setup": check_setup,
         "postfix": lambda site: _if_it_answers(of_postfix, site),
         "next-hop": of_next_hop,
         "dovecot": lambda site: _if_it_answers(of_dovecot, site),

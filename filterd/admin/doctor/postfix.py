@@ -46,7 +46,7 @@ def check_postfix(site: Site, postfix: Postfix) -> Iterator[Finding]:
 
 def _unrouted(site: Site, postfix: Postfix) -> Finding:
     text = f"Postfix does not route mail to {' or '.join(site.settings.listen)}"
-    cure = "paste in one of the hooks from mail-servers.md, and run `postfix reload`"
+    cure = "run `filterd setup`, or paste in a hook from mail-servers.md and reload Postfix"
     if postfix.value("transport_maps"):
         return warning(f"{text}, unless transport_maps does", cure)
     if all(listener.protocol == "spamd" for listener in site.listeners):

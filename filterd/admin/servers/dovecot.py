@@ -100,6 +100,10 @@ class Script:
     def drops_spam(self) -> bool:
         return bool(re.search(_DROPS_SPAM, self._text))
 
+    @property
+    def reads_rspamds_header(self) -> bool:
+        return '"x-spam"' in self._text.lower()
+
     def files_spam(self, prefix: str = "") -> bool:
         """Into a folder that can exist under that namespace prefix."""
         found = re.search(_FILES_SPAM, self._text)

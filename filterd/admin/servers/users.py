@@ -1,6 +1,7 @@
 """Dovecot's users, and where their mail lies. Nothing here opens or makes a mailbox."""
 
 import contextlib
+import glob
 import json
 import pwd
 import re
@@ -79,11 +80,26 @@ def look_up(dovecot: Dovecot, name: str) -> User | None:
         driver = fields.get("mail_driver") or dovecot.value("mail_driver")
         place = fields.get("mail_path", "")
         inbox = fields.get("mail_inbox_path", dovecot.settings.get(("mail_inbox_path",), ""))
-    path = home / (place.removeprefix("~").removeprefix("/") if place[:1] == "~" else place)
+    path = _expanded(place, home)
     if not driver and not place:  # Dovecot looks for this first.
         driver, path = "maildir" * (home / "Maildir").is_dir(), home / "Maildir"
-    is_plain = inbox in ("", ".", place) and "mail_crypt" not in dovecot.plugins("lmtp")
+    has_inbox = inbox in ("", ".") or _expanded(inbox, home).is_relative_to(path)
+    is_plain = has_inbox and "mail_crypt" not in dovecot.plugins("lmtp")
     return User(name, owner, home, path, driver == "maildir" and is_plain)
+
+
+def personal_scripts(dovecot: Dovecot, users: list[User]) -> list[str]:
+    """The active Sieve scripts of these users, and of all whose homes lie beside theirs."""
+    values = " ".join(f"{key[-1]}={value}" for key, value in dovecot.settings.items())
+    active = re.search(r"active(?:_path)?=(?:~|%h|%\{home\})/([^\s;]+)", values)
+    homes = {user._replace(path=user.home, is_maildir=True).template for user in users} - {""}
+    patterns = {re.sub(r"\{\w+\}", "*", home) for home in homes} | {str(u.home) for u in users}
+    name = active[1] if active else ".dovecot.sieve"
+    return sorted({path for pattern in patterns for path in glob.glob(f"{pattern}/{name}")})
+
+
+def _expanded(place: str, home: Path) -> Path:
+    return home / re.sub(r"^(?:~|%h|%\{home\})/?", "", place)
 
 
 def _named_by_folders(dovecot: Dovecot) -> Iterator[str]:

@@ -13,7 +13,7 @@ from filterd.admin.servers.postfix import Postfix
 from filterd.admin.servers.tools import ask, find_tool
 from filterd.admin.setup import proof
 from filterd.admin.setup.dovecot import LISTENER
-from filterd.admin.setup.edits import Edit, Record, read
+from filterd.admin.setup.edits import RECORD, Edit, Record, read
 from filterd.admin.setup.survey import Survey, routes_to_filterd
 from filterd.errors import FilterdError, UnavailableError
 
@@ -84,7 +84,7 @@ def _unroute(record: Record, say: Say) -> Postfix | None:
     if routes := routes_to_filterd(postfix):
         raise UnavailableError(
             f"Postfix's {routes[0]} still leads to filterd, so the rest stays; "
-            "point it at Dovecot, and run `filterd setup --undo` again"
+            f"point it at Dovecot, as it was in {RECORD}, and undo again"
         )
     if not postfix.is_running:
         return None
@@ -99,11 +99,12 @@ def _apply(edits: list[Edit]) -> None:
 
 
 def _revert(edits: list[Edit], say: Say) -> bool:
-    """Whether anything changed. One server's files name each other, so all stay if one must."""
-    if overlaid := [edit.path for edit in edits if edit.is_overlaid]:
-        left = ", ".join(edit.path for edit in edits)
-        say(f"Somebody has edited what setup wrote in {overlaid[0]}. Left as they are: {left}")
-        return False
+    """Whether anything changed. If a config must stay, so must the files that it names."""
+    overlaid = [edit.path for edit in edits if edit.is_overlaid]
+    holds_all = any(path.endswith((".conf", ".toml")) for path in overlaid)
+    if left := [edit.path for edit in edits] if holds_all else overlaid:
+        say(f"{overlaid[0]} was edited after setup. Left for you to remove: {', '.join(left)}")
+    edits = [edit for edit in edits if edit.path not in left]
     changed = [edit for edit in edits if edit.reverted() != read(edit.path)]
     for edit in reversed(changed):
         edit.revert()

@@ -15,11 +15,6 @@ ACCOUNT = "filterd"
 LISTENER = "filterd-lmtp"
 _SNIPPETS = Path(__file__).with_name("snippets")
 _HEADING = "# Written by `filterd setup`. `filterd setup --undo` removes it.\n"
-_RULE = """require ["fileinto", "mailbox"];
-if header :is "X-Spam-Flag" "YES" {{
-    fileinto :create {};
-}}
-"""
 _PIPE = "vnd.dovecot.pipe"
 _LESSONS = {"spam": "copy append", "ham": "copy"}  # With what causes each.
 
@@ -33,10 +28,11 @@ def dovecot_edits(site: Survey) -> list[Edit]:
     blocks: list[Block] = [{"service lmtp": listener}, _plugin(dovecot, "lmtp", "sieve")]
     edits, (namespace, prefix) = [], dovecot.inbox_namespace
     if not site.has_rule:
-        rule = _HEADING + _RULE.format(_quoted(prefix + site.junk))
+        rule = _HEADING + _rule([_quoted(prefix + name) for name in (site.junk, *site.other_junk)])
         edits.append(Edit.of(folder / "junk.sieve", rule))
         blocks.append(_after_the_users_own(dovecot, edits[0].path))
-        if dovecot.mailboxes().get(site.junk, {}).get("auto", "no") == "no":
+        is_made = dovecot.mailboxes().get(site.junk, {}).get("auto", "no") != "no"
+        if not is_made and not site.other_junk:
             junk: Block = {"special_use": "\\Junk", "auto": "subscribe"}
             inbox: Block = {"inbox": "yes", f"mailbox {_quoted(site.junk)}": junk}
             blocks.append({f"namespace {namespace}": inbox})
@@ -45,6 +41,14 @@ def dovecot_edits(site: Survey) -> list[Edit]:
         blocks += _imapsieve(dovecot, folder, prefix, site.junk)
     text = _HEADING + "".join(line + "\n" for block in blocks for line in _lines(block))
     return edits + _included(dovecot.config, text)
+
+
+def _rule(folders: list[str]) -> str:
+    """Into the first of these that the user has."""
+    lines = [f"if mailboxexists {name} {{ fileinto {name}; stop; }}" for name in folders]
+    lines = [*lines * bool(folders[1:]), f"fileinto :create {folders[0]};"]
+    body = "".join(f"    {line}\n" for line in lines)
+    return f'require ["fileinto", "mailbox"];\nif header :is "X-Spam-Flag" "YES" {{\n{body}}}\n'
 
 
 def _included(config: Path, text: str) -> list[Edit]:

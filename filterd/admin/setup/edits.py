@@ -77,24 +77,34 @@ class Edit:
 
     def reverted(self) -> str | None:
         """The file without this edit, and with any later one. As it is, if the two overlap."""
-        now = read(self.path)
-        if now == self.after:
-            return self.before
-        if now is None or self.before is None:
-            return now
-        old, new, text = self.before.splitlines(True), self.after.splitlines(True), "\n" + now
-        for kind, i, j, k, m in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
-            ours = "\n" + "".join(new[k:m])
-            if kind != "equal" and k < m and text.count(ours) == 1:
-                text = text.replace(ours, "\n" + "".join(old[i:j]))
-            elif kind != "equal":
-                return now
-        return text[1:]
+        return self._without()[0]
 
     @property
     def is_overlaid(self) -> bool:
         """Whether somebody has since changed what this wrote."""
-        return self.reverted() == read(self.path) not in (self.before, None)
+        return self._without()[1]
+
+    @property
+    def lost_lines(self) -> list[str]:
+        """Those that this added, and that the file no longer has."""
+        had = {*(self.before or "").splitlines(), *(read(self.path) or "").splitlines()}
+        return [line for line in self.after.splitlines() if line not in had and line[:1] != "#"]
+
+    def _without(self) -> tuple[str | None, bool]:
+        now = read(self.path)
+        if now in (self.after, self.before):
+            return self.before, False
+        if now is None or self.before is None:
+            return now, now is not None
+        old, new, text = self.before.splitlines(True), self.after.splitlines(True), "\n" + now
+        for kind, i, j, k, m in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+            whole, bare = new[k:m], [line for line in new[k:m] if line[:1] != "#"]
+            forms = ("\n" + "".join(lines) for lines in (whole, bare) if lines)
+            if kind != "equal" and (ours := next((f for f in forms if text.count(f) == 1), "")):
+                text = text.replace(ours, "\n" + "".join(old[i:j]))
+            elif kind not in ("equal", "insert"):  # An added line that is gone needs nothing.
+                return now, True
+        return text[1:], False
 
     def revert(self) -> None:
         path, text = Path(self.path), self.reverted()

@@ -28,7 +28,7 @@ def spam_reaches_junk(site: Survey) -> None:
             "see `journalctl -u filterd`, or name another address with --send"
         ) from None
     folder = _collect(site, name)["mailbox"]
-    is_junk = folder == site.dovecot.inbox_namespace[1] + site.junk
+    is_junk = folder.removeprefix(site.dovecot.inbox_namespace[1]) in (site.junk, *site.other_junk)
     if folder == "INBOX" or not (is_junk or site.has_rule):
         raise UnavailableError(
             f"a test spam for {site.address} landed in {folder}; see Dovecot's log, {_OTHER}"

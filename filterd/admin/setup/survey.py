@@ -10,7 +10,7 @@ from pathlib import Path
 from filterd.admin.servers.dovecot import Dovecot, Script
 from filterd.admin.servers.postfix import Hook, Postfix
 from filterd.admin.servers.tools import ask
-from filterd.admin.servers.users import User, look_up, sample_users
+from filterd.admin.servers.users import User, look_up, personal_scripts, sample_users
 from filterd.config import Endpoint, Settings, parse_endpoint
 from filterd.daemon.plan import reaches
 from filterd.errors import UnavailableError
@@ -30,7 +30,9 @@ class Survey:
     users: list[User]
     watch: list[str]  # Empty if filterd cannot read the mailboxes.
     junk: str  # Without the namespace prefix.
+    other_junk: list[str]  # What some users call it instead.
     has_rule: bool
+    notes: list[str]
     tester: User  # Gets the test messages.
     address: str  # The tester's.
 
@@ -61,17 +63,43 @@ def survey(settings: Settings, postfix: Postfix, config: str | None, address: st
     _check_filterd(settings)
     dovecot = _running_dovecot(config)
     transports = _transports(postfix, dovecot)
-    has_rule = _has_rule(dovecot)
+    scripts = _site_scripts(dovecot)
+    has_rule = any(script.files_spam(dovecot.inbox_namespace[1]) for script in scripts.values())
+    notes = [
+        f"{path} tests Rspamd's X-Spam header, which filterd replaces by X-Spam-Flag"
+        for path, script in scripts.items()
+        if script.reads_rspamds_header and not script.files_spam()
+    ]
     domain = _domain(postfix, transports)
     users = sample_users(dovecot, domain)
     tester, address = _tester(dovecot, users, domain, address)
     users = users or [tester]
+    if "sieve" not in dovecot.plugins("lmtp") and (
+        dormant := [*scripts, *personal_scripts(dovecot, users)]
+    ):
+        raise UnavailableError(
+            f"Dovecot's LMTP runs no Sieve, and setup would wake {len(dormant)} script(s), such as "
+            f"{dormant[0]}, which may discard or forward mail; remove them, or add sieve to "
+            "mail_plugins in `protocol lmtp` yourself"
+        )
     # Layouts that differ among like users are hashed or historical, and no pattern covers them.
     layouts = {("@" in user.name, user.template) for user in users}
     is_regular = len(dict(layouts)) == len(layouts) and all(user.template for user in users)
     watch = sorted({template for _, template in layouts}) if is_regular else []
-    junk = _junk_folder(dovecot, users, settings)
-    return Survey(postfix, dovecot, transports, users, watch, junk, has_rule, tester, address)
+    junk, *other_junk = _junk_folders(dovecot, users, settings)
+    return Survey(
+        postfix,
+        dovecot,
+        transports,
+        users,
+        watch,
+        junk,
+        other_junk,
+        has_rule,
+        notes,
+        tester,
+        address,
+    )
 
 
 def _check_filterd(settings: Settings) -> None:
@@ -114,14 +142,14 @@ def _transports(postfix: Postfix, dovecot: Dovecot) -> list[Hook]:
         now = ", ".join(f"{name} = {postfix.value(name)}" for name in names if postfix.value(name))
         raise UnavailableError(
             f"no transport in main.cf delivers to this Dovecot by LMTP ({now}); "
-            f"make virtual_transport or mailbox_transport do so, or {BY_HAND}"
+            'mail-servers.md shows how to change that, under "Delivering by LMTP"'
         )
     if (level := postfix.value("lmtp_tls_security_level")) not in ("", "none", "may"):
         raise UnavailableError(f"Postfix insists on TLS for LMTP ({level}); {BY_HAND}")
     return found
 
 
-def _has_rule(dovecot: Dovecot) -> bool:
+def _site_scripts(dovecot: Dovecot) -> dict[Path, Script]:
     scripts = {path: Script(path) for path in dovecot.site_scripts() if path.is_file()}
     for path, script in scripts.items():
         if script.drops_spam:
@@ -129,7 +157,7 @@ def _has_rule(dovecot: Dovecot) -> bool:
                 f"{path} discards or refuses flagged mail, so a mistake of filterd's would lose "
                 "it; have that rule file it in Junk"
             )
-    return any(script.files_spam(dovecot.inbox_namespace[1]) for script in scripts.values())
+    return scripts
 
 
 def _domain(postfix: Postfix, transports: list[Hook]) -> str:
@@ -151,8 +179,8 @@ def _tester(dovecot: Dovecot, users: list[User], domain: str, address: str) -> t
     raise UnavailableError("Dovecot names no user to test with; give one with --send ADDRESS")
 
 
-def _junk_folder(dovecot: Dovecot, users: list[User], settings: Settings) -> str:
-    """One that Dovecot makes for everyone, else the one that most have, else one that it names."""
+def _junk_folders(dovecot: Dovecot, users: list[User], settings: Settings) -> list[str]:
+    """One that Dovecot makes for everyone, else those that users have, else one that it names."""
     named = {
         n: box for n, box in dovecot.mailboxes().items() if "Junk" in box.get("special_use", "")
     }
@@ -165,4 +193,4 @@ def _junk_folder(dovecot: Dovecot, users: list[User], settings: Settings) -> str
         if folder.role is Role.JUNK and re.fullmatch(r"\w[\w -]*", folder.name)
     )
     made = [name for name, box in named.items() if box.get("auto", "no") != "no"]
-    return [*made, *(name for name, _ in held.most_common()), *named, "Junk"][0]
+    return made[:1] or [name for name, _ in held.most_common()] or [*named, "Junk"][:1]

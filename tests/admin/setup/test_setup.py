@@ -1,3 +1,4 @@
+import re
 import shutil
 import tomllib
 
@@ -61,9 +62,9 @@ def test_undo_overwrites_no_later_edit_and_strands_no_mail(server):
     assert "still leads to filterd" in site.setup("--undo", "--yes", exits=69)
     assert deliver(site, FLAGGED, folder="Junk")
 
-    main.write_text(routed + "smtpd_banner = later\n")
+    main.write_text(re.sub("# Before.*\n", "", routed) + "smtpd_banner = later\n")
     own.write_text(edited := own.read_text() + "# later\n")
-    assert "Left as they are" in site.setup("--undo", "--yes")
+    assert "Left for you to remove" in site.setup("--undo", "--yes")
     assert "filterd" not in main.read_text() and "later" in main.read_text()
     assert own.read_text() == edited and own.with_name("junk.sieve").exists()
     assert b"X-Spam" not in deliver(site, FLAGGED)
@@ -110,7 +111,8 @@ def test_a_site_that_it_does_not_understand_is_told_why(server):
 
 
 def test_it_notices_another_filter_and_a_static_user_database(server):
-    site = server()
+    site = server(OWN_SIEVE)
+    (site.home / "own.sieve").write_text('if header :is "X-Spam" "Yes" { keep; }')
     text = site.dovecot_config.read_text()
     if is_dovecot_24():
         text = text.replace("userdb passwd-file {", "userdb static {")
@@ -122,7 +124,7 @@ def test_it_notices_another_filter_and_a_static_user_database(server):
     site.start_dovecot()
     site.run("postconf", "smtpd_milters=inet:localhost:11332", "message_size_limit=0")
     site.reload()
-    site.setup("--yes")
+    assert "tests Rspamd's X-Spam header" in site.setup("--yes")
     config = tomllib.loads((site.home / "filterd.toml").read_text())
     assert (config["upstream_filter"], config["watch"]) == ("rspamd", [site.maildir_template])
     assert config["max_message_size"] > 10**9
@@ -154,3 +156,26 @@ def test_mailboxes_that_it_cannot_read_teach_by_imapsieve_beside_the_sites_own(s
             assert client.uid("MOVE", "1:*", target)[0] == "OK"
     lessons = [f"filterd-teach {label} {ALICE}" for label in ("spam", "ham")]
     assert calls.read_text().splitlines() == ["own", *lessons]
+    (site.home / "dovecot/filterd/learn-ham.sieve").write_text("# My own.\n")
+    assert "learn-ham.sieve" in site.setup("--undo", "--yes")
+    assert "filterd" not in site.run("doveconf", "-c", site.dovecot_config, "-n")
+
+
+def test_it_wakes_no_old_script_and_keeps_each_users_junk(server):
+    inbox = "mail_location = maildir:~/Maildir:INBOX=~/Maildir\n", "mail_inbox_path = ~/Maildir\n"
+    site = server(inbox)
+    for user, name in ("alice", "Spam"), ("bob", "Junk"):
+        Maildir(site.maildir(user)).folder(name)
+    (old := site.home / "mail/zed/.dovecot.sieve").parent.mkdir()
+    old.write_text("discard;")
+    site.run("chown", "-R", "nobody:", site.home / "mail")
+    assert f"would wake 1 script(s), such as {old}" in site.setup("--yes", exits=69)
+    old.unlink()
+    assert "IMAPSieve" not in (said := site.setup("--yes")) and "judges none until" in said
+    assert deliver(site, FLAGGED, "alice", "Spam") and deliver(site, FLAGGED, "bob", "Junk")
+    assert not (site.maildir("bob") / ".Spam").exists()
+
+    text = site.dovecot_config.read_text()
+    site.dovecot_config.write_text(text.partition("!include_try")[0] + "# later\n")
+    assert "has lost a line that setup wrote: !include_try" in site.setup("--yes", exits=69)
+    assert "Left" not in site.setup("--undo", "--yes")
