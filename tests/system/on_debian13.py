@@ -4,6 +4,7 @@ The tests run in order, on one machine.
 """
 
 import json
+import random
 import re
 import shutil
 import subprocess
@@ -12,7 +13,7 @@ import textwrap
 import pytest
 
 from filterd.message.parsing import parse
-from tests.support.mail import ham, newsletter, spam
+from tests.support.mail import compose, ham, newsletter, spam
 from tests.support.maildirs import Maildir
 from tests.support.mailstack import ALICE, wait_for
 from tests.system.machine import DEBIAN13, ROOT, Machine
@@ -55,7 +56,7 @@ systemctl restart dovecot postfix
 """
 SETTINGS = "find /etc/{postfix,dovecot,filterd,systemd} ! -type d | sort | xargs sha1sum"
 MAILDIR = "/var/vmail/example.test/alice/Maildir"
-numbers = iter(range(1000))
+numbers, dice = iter(range(1000)), random.Random(0)
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +100,8 @@ def assert_a_drag_is_learned(machine):
     def labels():
         return machine(f"filterd history --json -u {ALICE}").count('"correction"')
 
-    before, raw = labels(), ham(next(numbers))
+    words = ["".join(dice.choices("abcdefgh", k=7)) for _ in range(40)]  # Like no other mail.
+    before, raw = labels(), compose(f"a@{words[0]}.example", words[1], " ".join(words), words[2])
     assert deliver(machine, raw)[0] == "INBOX"
     client(machine, "drag INBOX INBOX.Junk", f"'{parse(raw).header('message-id')}'")
     wait_for(lambda: labels() > before, 90, machine.log)
