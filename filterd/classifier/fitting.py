@@ -155,7 +155,11 @@ def _thresholds(
     loss: float,
 ) -> Thresholds:
     both = np.array([(one.score, one.body - one.prior) for one in readings])[counted]
-    known = training.spam[counted], training.kinds[counted], training.ham_senders(believed), loss
+    senders = training.ham_senders(believed)
+    # After an upgrade, until newer spam is learned, nobody is verified: so trust the ham less.
+    if 2 * sum(e.spam and e.tokenizer == 1 for e in training.examples) > training.spam.sum():
+        senders = [count * 2 // 3 for count in senders]
+    known = training.spam[counted], training.kinds[counted], senders, loss
     whole = calibration.for_each_kind(both[:, 0], *known, alone=False)
     body = calibration.for_each_kind(both[:, 1], *known, alone=True)
     if not any(example.sender for example in training.examples):  # Bodies are all that there is.

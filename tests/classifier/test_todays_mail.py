@@ -59,6 +59,15 @@ def test_it_is_bold_once_it_has():
     assert "unsure" not in {model.assess(tokenize(parse(raw)))[1] for raw in hams}
 
 
+def test_it_is_more_cautious_while_the_spam_has_the_first_tokenizers_tokens():
+    def threshold(ham_version, spam_version):
+        versions = ham_version, spam_version
+        examples = [replace(e, tokenizer=versions[e.spam]) for e in task("bulk-known")[0]]
+        return fit(examples, Settings()).thresholds.whole[Kind.HTML][True]
+
+    assert threshold(2, 1) > threshold(1, 2) + 0.05
+
+
 def test_a_signature_that_did_not_pass_gets_no_benefit_of_the_doubt():
     spams, model = task("bulk-first")[2], model_of("bulk-first")
     unsure = [raw for raw in spams if model.assess(tokenize(parse(raw)))[1] == "unsure"]
