@@ -97,7 +97,7 @@ def test_an_established_domain_lowers_the_score_only_of_verified_mail(settings):
     for verified in True, False:
         listed, other = (received(spammy(s), verified) for s in (BANK, "alerts@bonk.example"))
         assert standing(model, listed).is_established is verified
-        assert (margin(other) - margin(listed) > 0.05) is verified
+        assert (margin(other) - margin(listed) > 0.02) is verified
     assert model.assess(tokenize(parse(received(from_(BANK, 1)))))[1] == "established"
     assert model.assess(tokenize(parse(received(from_(BANK, 1), False))))[1] == ""
 

@@ -151,8 +151,8 @@ def test_the_units_verify_and_stay_hardened(tmp_path, loosened):
         shutil.copytree(UNITS / "drop-ins", tmp_path / "filterd.service.d")
         (tmp_path / "filterd-learn.service.d").mkdir()
         shutil.copy(UNITS / "drop-ins/postgresql.conf", tmp_path / "filterd-learn.service.d")
-    units = [*tmp_path.glob("**/*.service"), *tmp_path.glob("*.socket")]
-    assert len(units) == 4
+    units = [*tmp_path.glob("**/*.service"), *tmp_path.glob("*.socket"), *tmp_path.glob("*.timer")]
+    assert len(units) == 6
     analyze("verify", "--recursive-errors=no", *units)
     for unit in "filterd.service", "filterd-learn.service":
         report = analyze("security", "--offline=true", tmp_path / unit)

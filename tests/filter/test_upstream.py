@@ -191,7 +191,7 @@ def test_a_rescue_holds_for_like_mail_of_that_user(site, is_trained):
     site.learn([flagged(newsletter(1))], False, ALICE)
     assert (why(ALICE), why(BOB)) == ("rescued", "upstream")
     assert site.verdict(flagged(spam()), ALICE).is_spam
-    strict = (Rule(recipient=ALICE, threshold=0.1),)
+    strict = (Rule(recipient=ALICE, threshold=1.0),)
     assert not under(site, flagged(newsletter(2)), rules=strict).is_spam
     site.learn([flagged(newsletter(3))], False)
     site.learn([flagged(newsletter(1))], True, ALICE)

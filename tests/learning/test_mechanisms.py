@@ -4,6 +4,7 @@ import re
 import time
 
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from filterd.classifier import consensus
 from filterd.config import load_settings
@@ -44,11 +45,17 @@ def test_a_hoarder_of_old_mail_weighs_no_more_than_the_others(site, monkeypatch)
         site.learn(real_mail.ham_of_today()[number:100:2], False, user)
         site.learn(real_mail.phishing()[number:100:2], True, user)
     site.refit()
-    capped = junked(site, real_mail.phishing()[-500:])
+
+    def misranked():
+        mails = real_mail.ham_of_today()[-500:] + real_mail.phishing()[-500:]
+        margins = [site.verdict(raw, "bystander").margin for raw in mails]
+        return 1 - roc_auc_score([0] * 500 + [1] * 500, margins)
+
+    capped = misranked()
     monkeypatch.setattr(consensus, "FULL_WEIGHT_LABELS", 10**9)
     site.learn(real_mail.ham()[-1:], False, "a")
     site.refit()
-    assert capped > junked(site, real_mail.phishing()[-500:]) + 5
+    assert capped < 0.95 * misranked()
 
 
 @pytest.mark.parametrize("majority", [True, False])
