@@ -78,6 +78,8 @@ class Filter:
 
     def close(self):
         self.begin_closing().result(40)
+        if self.settings.relay_tls or self.settings.tls_certificate:
+            self._call(asyncio.sleep(0.5)).result()  # TLS closes only once the peer has answered.
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
