@@ -17,6 +17,7 @@ from filterd.admin.setup import changes, edits
 from filterd.admin.setup.edits import Record
 from filterd.admin.setup.plan import all_edits
 from filterd.admin.setup.survey import Survey, routes_to_filterd, running_postfix, survey
+from filterd.classifier.labels import MINIMUM
 from filterd.cli.common import safe, settings_options, warn
 from filterd.config import SYSTEM_CONFIG, Settings, load_settings
 from filterd.errors import FilterdError, UnavailableError
@@ -88,7 +89,8 @@ def command(
         if _agreed((edit.diff() for edit in record.edits), dry_run, yes):
             _set_up(site, record)
             if not ((model := ModelFiles(State(settings.state)).site()) and model.model):
-                _say("It judges none until it has learned 20 ham and 20 spam: see learning.md.")
+                needed = f"{MINIMUM} ham and {MINIMUM} spam"
+                _say(f"It judges none until it has learned {needed}: see learning.md.")
 
 
 def _say(text: str) -> None:
@@ -131,13 +133,13 @@ def _agreed(diffs: Iterable[list[str]], dry_run: bool, yes: bool) -> bool:
     return True
 
 
-def _on_stop(action: signal.Handlers | None) -> None:
+def _on_stop(action: signal.Handlers | Callable[..., object]) -> None:
     for number in _STOPS:
-        signal.signal(number, signal.default_int_handler if action is None else action)
+        signal.signal(number, action)
 
 
 def _set_up(site: Survey, record: Record) -> None:
-    _on_stop(None)
+    _on_stop(signal.default_int_handler)
     try:
         for step in changes.steps(site, record):
             _say(step)
@@ -154,8 +156,10 @@ def _set_up(site: Survey, record: Record) -> None:
     _say("Mail now passes filterd. `filterd status` shows how well it does.")
 
 
-def _confirm_it_works(settings: Settings, config: Path, *configs: str | None) -> None:
-    scope = Scope(configs[0], configs[1], skip=("learner", "model", "maildirs", "rules"))
+def _confirm_it_works(
+    settings: Settings, config: Path, postfix_config: str | None, dovecot_config: str | None
+) -> None:
+    scope = Scope(postfix_config, dovecot_config, skip=("learner", "model", "maildirs", "rules"))
     found = [one for _, one in examine(doctor.survey(settings, str(config), None), scope)]
     for finding in found:
         if finding.cure:

@@ -22,9 +22,13 @@ class Dovecot:
         heading = re.match(r"# (\d+\.\d+)\S* .*?: (.+)", text)
         self.version, self.config = (heading[1], Path(heading[2])) if heading else ("", Path())
         self.settings = _flattened(text)  # Those that are not at their defaults.
+        self._values: dict[tuple[str, str], str] = {}
 
     def value(self, name: str, protocol: str = "lmtp") -> str:
-        return ask("doveconf", *self.options, "-f", f"protocol={protocol}", "-xh", name).strip()
+        if (name, protocol) not in self._values:
+            text = ask("doveconf", *self.options, "-f", f"protocol={protocol}", "-xh", name)
+            self._values[name, protocol] = text.strip()
+        return self._values[name, protocol]
 
     def admin(self, *arguments: str) -> str:
         return ask("doveadm", *self.options, *arguments)
